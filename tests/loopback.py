@@ -79,7 +79,7 @@ def outputs(body):
 
 
 class Loopback:
-    """`bodies` holds each request's bytes, `requests` its JSON and `headers` its headers. `env` points the SDKs here."""
+    """`bodies` holds each request's bytes, `requests` its JSON and `headers` its headers. `env` leads SDKs here."""
 
     def __init__(self, steps=(), faults=()):
         self.steps = list(steps)

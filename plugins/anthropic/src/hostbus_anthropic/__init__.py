@@ -1,0 +1,5 @@
+"""Models over Anthropic's Messages API."""
+
+from .provider import Anthropic
+
+__all__ = ["Anthropic"]

@@ -1,0 +1,5 @@
+"""Models over Chat Completions: OpenAI, and servers that copy its API."""
+
+from .provider import OpenAI
+
+__all__ = ["OpenAI"]

@@ -1,0 +1,47 @@
+"""A request's history and tools, as Chat Completions takes them."""
+
+from collections.abc import Sequence
+
+from hostbus import ModelRequest, Prompt, Reply, ToolOffer, ToolOutput
+
+from .wire import Json, filled
+
+
+def encode_tools(tools: Sequence[ToolOffer]) -> list[Json]:
+    return [
+        {
+            "type": "function",
+            "function": {"name": tool.name, "description": tool.description, "parameters": tool.schema},
+        }
+        for tool in tools
+    ]
+
+
+def encode_messages(request: ModelRequest, model: str) -> list[Json]:
+    messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+    for message in request.messages:
+        match message:
+            case ToolOutput():
+                messages.append({"role": "tool", "tool_call_id": message.label, "content": filled(message.text)})
+            case Reply():
+                messages.append(_encode_reply(message, model))
+            case Prompt():
+                messages.append({"role": "user", "content": filled(message.text)})
+    return messages
+
+
+def _encode_reply(reply: Reply, model: str) -> Json:
+    message: Json = {"role": "assistant", "content": (reply.text or None) if reply.uses else filled(reply.text)}
+    calls = [
+        {"id": use.label, "type": "function", "function": {"name": use.name, "arguments": use.arguments}}
+        for use in reply.uses
+    ]
+    native = reply.native.get("openai")
+    # Servers reject each other's reasoning fields and signatures.
+    if native and native["model"] == model:
+        message.update(native["message"])
+        for call, extras in zip(calls, native["calls"], strict=False):
+            call.update(extras)
+    if calls:
+        message["tool_calls"] = calls
+    return message

@@ -1,0 +1,66 @@
+"""What went wrong with a model server, and whether asking again can help."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, Self
+
+lazy import httpx2
+
+from hostbus import ConfigError, ModelError
+
+# Few servers have a code for this, so their wording has to do.
+_TOO_LONG = re.compile(
+    r"context.(length|window|size|limit)|(prompt|input)( is)?.too.long|request_too_large|exceeded model token limit"
+    r"|maximum (allowed input|prompt) length|input token count.*exceeds|reduce the length of the messages",
+    re.IGNORECASE,
+)
+_LASTING_KINDS = frozenset(
+    {
+        "authentication_error",
+        "billing_error",
+        "insufficient_quota",
+        "invalid_request_error",
+        "not_found_error",
+        "permission_error",
+    }
+)
+_LONGEST_MESSAGE = 500
+
+
+class Fault(Exception):
+    """A request gave no usable reply. If it is `transient`, the same request may yet succeed."""
+
+    def __init__(self, message: str, *, transient: bool = False, too_long: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.too_long = too_long
+
+    @classmethod
+    def reported(cls, body: Any, status: int | None = None) -> Self:
+        """Read a server's error, which came with an HTTP `status` or else inside a response that began well."""
+        error = body.get("error", body) if isinstance(body, Mapping) else body
+        fields = error if isinstance(error, Mapping) else {"message": error or "no details"}
+        message = str(fields.get("message") or json.dumps(error))
+        code = str(status or fields.get("code"))
+        kind = str(fields.get("type"))
+        throttled = code == "429" or kind == "rate_limit_error"
+        too_long = not throttled and (code == "413" or bool(_TOO_LONG.search(str(error))))
+        refused = re.fullmatch(r"4\d\d", code) and code not in {"408", "409", "429"}
+        # An HTTP error arrives here only after the SDK's own retries.
+        lasting = status or too_long or refused or kind in _LASTING_KINDS
+        return cls(f"HTTP {status}: {message}" if status else message, transient=not lasting, too_long=too_long)
+
+    def as_error(self, source: str, key: str | None) -> ModelError:
+        """Put it on one line, without the key, which some servers quote."""
+        message = re.sub(rf"(?<![A-Za-z0-9]){re.escape(key)}(?![A-Za-z0-9])", "[key]", str(self)) if key else str(self)
+        line = f"{source}: {' '.join(message.split())[:_LONGEST_MESSAGE]}"
+        return ModelError(line, "CONTEXT_FULL") if self.too_long else ModelError(line)
+
+
+def check_client(prefix: str, url: httpx2.URL, key: str | None) -> None:
+    """Refuse an address or a key that no request could carry. `prefix` starts their environment variables."""
+    if url.scheme not in {"http", "https"} or not url.host:
+        raise ConfigError(f"{prefix}_BASE_URL must start with http:// or https:// and a host; correct it or unset it")
+    if key and not re.fullmatch(r"[!-~]+", key):
+        raise ConfigError(f"{prefix}_API_KEY holds a space, a line break or a non-ASCII character; set it again")
