@@ -14,13 +14,18 @@ a bad tool name, arguments that are not a JSON object, or empty content. It adds
 """
 
 import json
+import os
 import re
 import sys
 import threading
 from collections import deque
+from contextlib import asynccontextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
 
 import attrs
+
+from hostbus import ModelRequest, Prompt
 
 KEY = "sk-loopback-0123456789"
 
@@ -76,6 +81,19 @@ def failure(status, message="failed", kind="api_error", **fields):
 def outputs(body):
     """The text of each tool result in a request of either format."""
     return [text for message in body["messages"] for _, text in _results(message)]
+
+
+@asynccontextmanager
+async def connected(plugin, steps=(), faults=(), name="any"):
+    """Yield a provider plugin's model and the new server that it talks to, for tests that need no host."""
+    with Loopback(steps, faults) as server, patch.dict(os.environ, server.env):
+        async with plugin.hostbus_model(type(plugin).__name__.lower(), name) as model:
+            yield model, server
+
+
+async def ask(model, *messages, system="", tools=(), on_text=lambda text: None):
+    """Make one request, whose history is a prompt and then `messages`."""
+    return await model.reply(ModelRequest(system, [Prompt("go"), *messages], tools), on_text)
 
 
 class Loopback:

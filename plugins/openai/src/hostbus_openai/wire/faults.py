@@ -53,7 +53,10 @@ class Fault(Exception):
 
     def as_error(self, source: str, key: str | None) -> ModelError:
         """Put it on one line, without the key, which some servers quote."""
-        message = re.sub(rf"(?<![A-Za-z0-9]){re.escape(key)}(?![A-Za-z0-9])", "[key]", str(self)) if key else str(self)
+        message = str(self)
+        if key:
+            edge = r"\b" if len(key) < 8 else ""  # a stand-in such as "x" must not eat other words
+            message = re.sub(edge + re.escape(key) + edge, "[key]", message)
         line = f"{source}: {' '.join(message.split())[:_LONGEST_MESSAGE]}"
         return ModelError(line, "CONTEXT_FULL") if self.too_long else ModelError(line)
 
