@@ -1,7 +1,84 @@
 """A small agent host on pluggy. These are its public names; each is imported on first use, to keep help quick."""
 
+import logging
+
 import pluggy
 
-lazy from .errors import ConfigError, HostbusError, ModelError, Postponed, StoreError, ToolError
+lazy from .agent import Answer
+lazy from .calls import ID_RULE, MAX_RESULT_BYTES, Ask, Call, Deny, Failure, Result, is_id, iso_time
+lazy from .convert import Bounds, Invalid, suggest
+lazy from .documents import Document, read_yaml
+lazy from .errors import ConfigError, HostbusError, ModelError, Postponed, StoreError, ToolError, describe
+lazy from .events import CallFinished, CallStarted, ModelFinished, Observer, Progress, TextArrived
+lazy from .host import Host, open_host
+lazy from .jobs import Job
 lazy from .models import Message, Model, ModelRequest, Prompt, Reply, ToolOffer, ToolOutput, ToolUse, Usage
+lazy from .pipeline import JsonText, bind
+lazy from .schema import Signature
+lazy from .session import Session
+lazy from .sessions import home_folder, open_store, require_session
+lazy from .store import Change, Store
+lazy from .threads import in_thread
+lazy from .tools import Parameters, Tool, tool
+
 hookimpl = pluggy.HookimplMarker("hostbus")
+hookspec = pluggy.HookspecMarker("hostbus")
+logging.getLogger("hostbus").addHandler(logging.NullHandler())
+
+__all__ = [
+    "ID_RULE",
+    "MAX_RESULT_BYTES",
+    "Answer",
+    "Ask",
+    "Bounds",
+    "Call",
+    "CallFinished",
+    "CallStarted",
+    "Change",
+    "ConfigError",
+    "Deny",
+    "Document",
+    "Failure",
+    "Host",
+    "HostbusError",
+    "Invalid",
+    "Job",
+    "JsonText",
+    "Message",
+    "Model",
+    "ModelError",
+    "ModelFinished",
+    "ModelRequest",
+    "Observer",
+    "Parameters",
+    "Postponed",
+    "Progress",
+    "Prompt",
+    "Reply",
+    "Result",
+    "Session",
+    "Signature",
+    "Store",
+    "StoreError",
+    "TextArrived",
+    "Tool",
+    "ToolError",
+    "ToolOffer",
+    "ToolOutput",
+    "ToolUse",
+    "Usage",
+    "bind",
+    "describe",
+    "home_folder",
+    "hookimpl",
+    "hookspec",
+    "in_thread",
+    "is_id",
+    "iso_time",
+    "open_host",
+    "open_store",
+    "read_yaml",
+    "require_session",
+    "suggest",
+    "tool",
+]

@@ -1,0 +1,65 @@
+"""A request, as the job service and the job tools see it."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from hostbus import Call, Result, Session, ToolError
+
+from . import answers, recovery
+
+if TYPE_CHECKING:
+    from .bus import Bus
+
+
+@attrs.frozen(eq=False)
+class RequestJob:
+    """Its id is the request's. It holds no state, so it serves a request of any process."""
+
+    _bus: Bus
+    session: Session
+    id: str
+
+    async def ended(self, timeout: float) -> bool:
+        run = self._bus.runs.get((self.session.number, self.id))
+        if run and not run.stopped():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await run.until(run.stopped)
+        return run is None or run.stopped()
+
+    async def wait(self, call: Call, timeout: float | None) -> dict[str, Any]:
+        bus = self._bus
+        record = await bus.find(self.session, self.id)
+        if record and not record.ended:
+            if bus.is_orphan(record):  # Outside the timeout, which must not cut a recovery's policy short.
+                await recovery.take_over(bus, self.session, record)
+            with bus.callers.waiting(call, self.id, cancels=False), suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await bus.follow(call, self.id, to_end=True)
+        return answers.report(await bus.look(call, self.id))
+
+    async def output(self, call: Call, offset: int) -> dict[str, Any]:
+        record = await self._bus.look(call, self.id)
+        handler = self._bus.handlers.get(record.handler)
+        if handler is None or handler.read_output is None or record.state == "queued":
+            return answers.report(record)
+        work = recovery.work_of(self.session, record)
+        page = await handler.read_output(work, offset)
+        # Unlike the result, this has not been through the handler's post-execute policy yet.
+        screened = await self._bus.host.policy.screen(work, Result({"output": page.text}))
+        if screened.error:
+            call.entry.with_result.clear()
+            raise ToolError(screened.error.code, screened.error.message)
+        text = screened.value.get("output", "") if isinstance(screened.value, dict) else screened.value
+        report = answers.report(record) | {"output": text, "next_offset": page.next_offset, "more": page.more}
+        if isinstance(result := report.get("result"), dict):
+            result.pop("output", None)  # The page stands in for it.
+        return report
+
+    async def kill(self, call: Call) -> dict[str, Any]:
+        if record := await self._bus.find(self.session, self.id):
+            await self._bus.cancel(self.session, record)
+        return answers.report(await self._bus.look(call, self.id))

@@ -1,0 +1,215 @@
+"""The agent loop: ask the model, run what it asks for, and repeat until it answers."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import attrs
+
+from .calls import Call, Result, iso_time
+from .conversation import Conversation, Wanted, wire_name
+from .errors import ConfigError, HostbusError, ModelError, StoreError
+from .events import ModelFinished, TextArrived
+from .excerpts import excerpt
+from .models import Model, ModelRequest, Reply, ToolOffer, ToolOutput, Usage
+from .owners import process_of
+from .pipeline import JsonText
+from .session import ModelChoice, Session
+from .strict_json import dumps, loads
+from .tools import Tool
+
+
+@attrs.frozen
+class Answer:
+    """How a turn ended. `usage` counts this run alone. A stored answer that is given again has `finished_at`."""
+
+    text: str
+    usage: Usage = attrs.Factory(Usage)
+    cut_short: bool = False  # The model reached its limit on output.
+    finished_at: str | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+async def take_turn(session: Session, prompt: str | None, choice: ModelChoice) -> Answer:
+    """Finish whatever the session left open, then answer *prompt* or, without one, the last prompt."""
+    if prompt is not None and (session.shared or not prompt.strip()):
+        raise ConfigError("A workspace's own session has no turns." if session.shared else "The prompt is empty.")
+    async with _driving(session):
+        conversation = Conversation(session.log)
+        if prompt is None and (conversation.answer or not conversation.messages):
+            await session.recover()
+            if reply := conversation.answer:
+                return Answer(reply.text, Usage(), reply.stop == "length", iso_time(conversation.last_time))
+            return Answer("")
+        return await _Turn(session, conversation, await _choose_models(session, choice)).run(prompt)
+
+
+@asynccontextmanager
+async def _driving(session: Session) -> AsyncIterator[None]:
+    """Be the one driver of the session's turn."""
+    store, row = session.host.store, (session.host.store.owners.mine, session.number)
+    claimed: list[object] = []
+
+    def claim(db: sqlite3.Connection) -> None:
+        claimed.clear()
+        (driver,) = db.execute("SELECT driver FROM sessions WHERE number = ?", row[1:]).fetchone()
+        if store.owners.is_alive(driver):
+            message = f"The session {session.id} is being run by {process_of(driver)}. Wait for it, or stop it."
+            raise HostbusError("SESSION_BUSY", message)
+        claimed.append(db.execute("UPDATE sessions SET driver = ? WHERE number = ?", row))
+
+    def release(db: sqlite3.Connection) -> None:
+        if claimed:  # Known only here, since a caller that is cancelled never learns how its claim went.
+            db.execute("UPDATE sessions SET driver = NULL WHERE driver = ? AND number = ?", row)
+
+    try:
+        await store.write(claim)
+        yield
+    except BaseException:
+        store.write_soon(release)
+        with suppress(StoreError):
+            await store.flush()
+        raise
+    store.write_soon(release)
+    await store.flush()  # The answer is on disk before anyone has it.
+
+
+async def _choose_models(session: Session, choice: ModelChoice) -> list[tuple[str, Model]]:
+    """The models to try in order: the caller's, else the session's last, else the preset's."""
+    host = session.host
+    stored = loads(host.store.read("SELECT models FROM sessions WHERE number = ?", session.number)[0][0])
+    chosen = choice or stored or host.preset.settings.model
+    options = list(chosen) if isinstance(chosen, Sequence) and not isinstance(chosen, str) else [chosen]
+    if not options:
+        raise ConfigError("No model is chosen. Pass one as PROVIDER:NAME (--model), or set `model` in the preset.")
+    models = [
+        (option, await host.model(option)) if isinstance(option, str) else (type(option).__name__, option)
+        for option in options
+    ]
+    if choice:
+        row = (dumps([option for option in options if isinstance(option, str)]), session.number)
+        host.store.write_soon(lambda db: db.execute("UPDATE sessions SET models = ? WHERE number = ?", row))
+    return models
+
+
+class _Turn:
+    def __init__(self, session: Session, conversation: Conversation, models: list[tuple[str, Model]]) -> None:
+        self._session = session
+        self._host = session.host
+        self._conversation = conversation
+        self._models = models
+        self._tools = _by_wire_name(list(self._host.tools))
+        self._offers = [ToolOffer(name, tool.description, tool.parameters.schema) for name, tool in self._tools.items()]
+
+    async def run(self, prompt: str | None) -> Answer:
+        conversation, settings = self._conversation, self._host.preset.settings
+        await self._answer_calls(recovering=True)
+        if prompt is not None:
+            parts = await self._host.hooks["hostbus_prompt"].all(session=self._session)
+            conversation.set_system("\n\n".join(filter(None, [settings.prompt, *reversed(parts)])))
+            conversation.add_notices()
+            conversation.add_prompt(prompt)
+            await self._host.store.flush()
+        usage = Usage()
+        for _ in range(settings.turn_limit):
+            conversation.add_notices()
+            reply = await self._ask_model()
+            usage += reply.usage
+            if answer := conversation.answer:
+                return Answer(answer.text, usage, answer.stop == "length")
+            await self._answer_calls()
+        advice = f"`hostbus resume {self._session.id}` goes on, and `turn_limit` in the preset raises the limit"
+        raise ModelError(f"Stopped with no answer after {settings.turn_limit} model requests; {advice}.", "TURN_LIMIT")
+
+    async def _ask_model(self) -> Reply:
+        """Ask the first model that works. One that fails is not tried again in this turn."""
+        conversation, emit = self._conversation, self._host.observers.emit
+        request = ModelRequest(conversation.system, tuple(conversation.messages), self._offers)
+        while True:
+            self._host.pipeline.refuse_if_closed()
+            (name, model), started = self._models[0], time.time()
+            try:
+                reply = await model.reply(request, lambda text: emit(TextArrived(self._session, text)))
+            except ModelError as error:
+                emit(ModelFinished(self._session, name, started, None, error.code))
+                if len(self._models) == 1:
+                    raise
+                del self._models[0]
+            else:
+                conversation.add_reply(reply, name)
+                emit(ModelFinished(self._session, name, started, reply))
+                return reply
+
+    async def _answer_calls(self, recovering: bool = False) -> None:
+        """Run the last reply's calls, and add their results in the model's order."""
+        wanted = list(self._conversation.unanswered)
+        results: dict[str, Result] = {}
+        try:
+            if recovering:
+                await self._session.recover()
+                results = {each.call_id: found for each in wanted if (found := self._session.log.result(each.call_id))}
+            for group in self._safe_together([each for each in wanted if each.call_id not in results]):
+                results |= await self._run_together(group)
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                await self._cancel_unstarted(wanted)
+            raise
+        can_read_on = self._host.tools.get("job_output") is not None
+        for each in wanted:
+            result = results[each.call_id]
+            self._conversation.add_output(ToolOutput(each.label, excerpt(result, each.call_id, can_read_on), result.ok))
+
+    def _safe_together(self, wanted: list[Wanted]) -> Iterator[list[Wanted]]:
+        group: list[Wanted] = []
+        for each in wanted:
+            if (tool := self._tools.get(each.name)) and tool.exclusive:
+                yield from filter(None, (group, [each]))
+                group = []
+            else:
+                group.append(each)
+        if group:
+            yield group
+
+    async def _run_together(self, group: list[Wanted]) -> dict[str, Result]:
+        """Every call gets to its end even if another must stop the turn, since stopping is not cancelling."""
+        if len(group) == 1:
+            return {group[0].call_id: await self._call(group[0])}
+        results = {}
+        for each, outcome in zip(
+            group, await asyncio.gather(*map(self._call, group), return_exceptions=True), strict=True
+        ):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results[each.call_id] = outcome
+        return results
+
+    async def _call(self, wanted: Wanted) -> Result:
+        name = tool.name if (tool := self._tools.get(wanted.name)) else wanted.name
+        return await self._host.pipeline.call(
+            self._session, name, JsonText(wanted.arguments), model_call_id=wanted.call_id
+        )
+
+    async def _cancel_unstarted(self, wanted: list[Wanted]) -> None:
+        """Or `resume` would run what the user has just stopped."""
+        log = self._session.log
+        result = Result.failure("CANCELLED", "The call was cancelled before it started.")
+        calls = [Call(each.call_id, each.name, frozendict(), self._session, from_model=True) for each in wanted]
+        await asyncio.gather(*(log.close_call(call, result) for call in calls if log.call(call.id) is None))
+
+
+def _by_wire_name(tools: list[Tool]) -> dict[str, Tool]:
+    """Providers refuse names such as `host.read`. A name that they accept is never given to another tool."""
+    taken = {tool.name for tool in tools if wire_name(tool.name) == tool.name}
+    named = {}
+    for tool in tools:
+        name, count = wire_name(tool.name), 1
+        while name != tool.name and name in taken:
+            count += 1
+            name = f"{wire_name(tool.name)[:58]}_{count}"
+        taken.add(name)
+        named[name] = tool
+    return named

@@ -1,0 +1,113 @@
+"""A session's messages as a model sees them: stored once, and the same bytes after every restart."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from .calls import new_id
+from .errors import ToolError
+from .log import SessionLog
+from .models import Message, Prompt, Reply, ToolOutput, ToolUse, Usage
+from .store import Change
+from .strict_json import dumps, freeze, loads, parse, well_formed
+
+_is_label = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
+
+
+def wire_name(name: str) -> str:
+    """*name* as providers accept it."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
+
+
+@attrs.frozen
+class Wanted:
+    """A call of the last reply: the host's id for it, its label in the history, and what the model really sent."""
+
+    call_id: str
+    label: str
+    name: str
+    arguments: str
+
+
+class Conversation:
+    def __init__(self, log: SessionLog) -> None:
+        self._log = log
+        self._labels: set[str] = set()
+        self.system = ""
+        self.messages: list[Message] = []
+        self.unanswered: list[Wanted] = []
+        self.last_time = 0.0
+        for row in log.messages():
+            self._apply(row["kind"], loads(row["data"]))
+            self.last_time = row["at"]
+
+    @property
+    def answer(self) -> Reply | None:
+        """The reply that ended the last turn, if it did end."""
+        last = self.messages[-1] if self.messages else None
+        return last if isinstance(last, Reply) and not last.uses else None
+
+    def set_system(self, text: str) -> None:
+        if well_formed(text) != self.system:
+            self._add("system", {"text": text})
+
+    def add_prompt(self, text: str) -> None:
+        self._add("prompt", {"text": text})
+
+    def add_notices(self) -> None:
+        for topic, text in self._log.notices():
+            self._add("notice", {"text": text}, self._log.drop_notice(topic))
+
+    def add_output(self, output: ToolOutput) -> None:
+        self._add("output", {"label": output.label, "text": output.text, "ok": output.ok})
+
+    def add_reply(self, reply: Reply, model: str) -> None:
+        """Store *reply*, mending whatever in its calls would make a provider reject the history."""
+        uses = []
+        for use in reply.uses:
+            call_id = new_id()
+            label = use.label if _is_label(use.label) and use.label not in self._labels else f"call_{call_id}"
+            self._labels.add(label)
+            # No text at all means no arguments, unless the reply was cut off before them.
+            arguments = use.arguments if use.arguments.strip() or reply.stop == "length" else "{}"
+            uses.append({"call_id": call_id, "label": label, "name": use.name, "arguments": arguments})
+            if not _is_object(arguments):
+                uses[-1]["shown"] = "{}"
+        usage = attrs.asdict(reply.usage)
+        data = {"text": reply.text, "uses": uses, "native": reply.native, "usage": usage, "stop": reply.stop}
+        self._add("reply", data | {"model": model})
+
+    def _add(self, kind: str, data: Mapping[str, Any], also: Change[Any] | None = None) -> None:
+        text = well_formed(dumps(data))
+        self._log.add_message(kind, text, also)
+        self._apply(kind, loads(text))
+
+    def _apply(self, kind: str, data: dict[str, Any]) -> None:
+        match kind:
+            case "system":
+                self.system = data["text"]
+            case "prompt" | "notice":
+                self.messages.append(Prompt(data["text"]))
+            case "output":
+                self.messages.append(ToolOutput(**data))
+                del self.unanswered[0]
+            case "reply":
+                uses = data["uses"]
+                self._labels.update(use["label"] for use in uses)
+                self.unanswered = [Wanted(use["call_id"], use["label"], use["name"], use["arguments"]) for use in uses]
+                shown = [
+                    ToolUse(use["label"], wire_name(use["name"]), use.get("shown", use["arguments"])) for use in uses
+                ]
+                usage = Usage(**data["usage"])
+                self.messages.append(
+                    Reply(text=data["text"], uses=tuple(shown), native=data["native"], usage=usage, stop=data["stop"])
+                )
+
+
+def _is_object(arguments: str) -> bool:
+    try:
+        return isinstance(freeze(parse(arguments)), frozendict)
+    except ToolError:
+        return False

@@ -1,0 +1,114 @@
+"""YAML 1.2 files whose every value remembers its line, so that an error can start with FILE:LINE."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import attrs
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from .convert import Invalid, Location, structure
+from .errors import ConfigError, describe
+
+MAX_FILE_BYTES = 1 << 20
+MAX_VALUES = 100_000  # Counted with aliases expanded.
+MAX_DEPTH = 64
+_TAG = "tag:yaml.org,2002:"
+
+
+@attrs.frozen
+class Document:
+    """Plain data, and the FILE:LINE that each location in it came from."""
+
+    value: Any
+    origins: dict[Location, str]
+
+    def origin(self, location: Location) -> str:
+        while location not in self.origins:
+            location = location[:-1]
+        return self.origins[location]
+
+    def error(self, reason: str, *location: str | int) -> ConfigError:
+        return ConfigError(f"{self.origin(location)}: {Invalid(reason, location)}")
+
+    def structure(self, kind: Any) -> Any:
+        """Build a *kind* from the data with the strict converter, or raise `ConfigError`."""
+        try:
+            return structure(self.value, kind)
+        except Invalid as problem:
+            raise self.error(problem.reason, *problem.location) from None
+
+    def merged_over(self, base: Document) -> Document:
+        """Mappings merge; lists and scalars replace."""
+        return Document(_merge(base.value, self.value), base.origins | self.origins)
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in over.items()}
+    return over
+
+
+def read_yaml(path: str | os.PathLike[str]) -> Document:
+    """Read a YAML or JSON file, or raise `ConfigError`. An empty file is an empty mapping."""
+    reader = _Reader(os.fspath(path))
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path}:1: the file is larger than {MAX_FILE_BYTES} bytes")
+        root = reader.yaml.compose(data)
+    except OSError as error:
+        raise ConfigError(f"{path}:1: cannot be read: {error.strerror}") from None
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        hint = "; indent with spaces, not tabs" if "'\\t'" in (error.problem or "") else ""
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{hint}") from None
+    except YAMLError as error:
+        raise ConfigError(f"{path}:1: not valid YAML text; save it as UTF-8 ({describe(error)})") from None
+    except RecursionError:
+        raise ConfigError(f"{path}:1: nested deeper than {MAX_DEPTH} levels") from None
+    value = None if root is None else reader.build(root, ())
+    return Document({} if value is None else value, reader.document.origins)
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.yaml = YAML(typ="safe", pure=True)
+        self.document = Document(None, {(): f"{name}:1"})
+
+    def build(self, node: Node, location: Location) -> Any:
+        if len(location) > MAX_DEPTH:
+            raise self.document.error(f"nested deeper than {MAX_DEPTH} levels", *location[:3])
+        if len(self.document.origins) > MAX_VALUES:
+            raise self.document.error(f"expands to more than {MAX_VALUES} values", *location[:3])
+        if isinstance(node, SequenceNode):
+            return [self._child(item, item, (*location, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return {
+                key.value: self._child(key, item, (*location, self._key(key, location))) for key, item in node.value
+            }
+        tag = str(node.tag).removeprefix(_TAG)
+        if tag in ("str", "timestamp", "value"):  # YAML 1.2 has no dates.
+            return node.value
+        if tag not in ("int", "float", "bool", "null"):
+            raise self.document.error(f"the tag {tag} is not supported; put the value in quotes", *location)
+        try:
+            return self.yaml.constructor.construct_object(node)
+        except ValueError, KeyError:
+            raise self.document.error(f"is not a valid {tag}", *location) from None
+
+    def _key(self, key: Node, location: Location) -> str:
+        if not isinstance(key.value, str):
+            raise self.document.error("a key must be plain text", *location)
+        return key.value
+
+    def _child(self, marker: Node, node: Node, location: Location) -> Any:
+        origin = f"{self.name}:{marker.start_mark.line + 1}"
+        if earlier := self.document.origins.get(location):
+            raise ConfigError(f"{origin}: {Invalid(f'repeated key; it is first set at {earlier}', location)}")
+        self.document.origins[location] = origin
+        return self.build(node, location)

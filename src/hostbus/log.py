@@ -1,0 +1,147 @@
+"""The host's tables, and one session's log in them: its messages, its calls and their results."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .calls import Call, Result
+from .store import Change, Store
+from .strict_json import dumps, loads
+
+MIGRATIONS = [
+    """
+    CREATE TABLE sessions (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        created REAL NOT NULL,
+        preset TEXT NOT NULL,
+        workspace TEXT NOT NULL,
+        shared INTEGER NOT NULL,  -- A workspace's own session, with no turn and no fixed preset.
+        models TEXT NOT NULL DEFAULT '[]',
+        driver TEXT  -- The owner that is running its turn.
+    ) STRICT;
+    CREATE TABLE messages (
+        position INTEGER PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        at REAL NOT NULL,
+        kind TEXT NOT NULL,
+        data TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX messages_by_session ON messages (session);
+    CREATE TABLE notices (  -- Text for the model, until its next request makes it a message.
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        topic TEXT NOT NULL,
+        text TEXT NOT NULL,
+        UNIQUE (session, topic)
+    ) STRICT;
+    CREATE TABLE calls (
+        position INTEGER PRIMARY KEY,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        id TEXT NOT NULL,
+        parent TEXT,
+        tool TEXT NOT NULL,
+        key TEXT,
+        holds_key INTEGER NOT NULL,  -- It ran a plain tool under its key, and later calls get its result.
+        from_model INTEGER NOT NULL,
+        preset TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        started REAL NOT NULL,
+        finished REAL,
+        arguments TEXT NOT NULL,
+        result TEXT,
+        traceback TEXT,
+        UNIQUE (session, id)
+    ) STRICT;
+    CREATE INDEX open_calls ON calls (session) WHERE finished IS NULL;
+    CREATE UNIQUE INDEX calls_by_key ON calls (session, key) WHERE holds_key;
+    """
+]
+
+_INSERT = """
+    INSERT INTO calls (session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments,
+                       finished, result, traceback)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+"""
+_OPEN = _INSERT + "ON CONFLICT DO NOTHING"
+# The condition is the promise of one result: whoever comes second changes nothing.
+_CLOSE = f"""{_INSERT} ON CONFLICT (session, id) DO UPDATE
+    SET finished = excluded.finished, result = excluded.result, traceback = excluded.traceback WHERE finished IS NULL
+"""
+
+
+class SessionLog:
+    def __init__(self, store: Store, number: int, preset: str) -> None:
+        self._store = store
+        self._number = number
+        self._preset = preset
+
+    def _row(self, call: Call, holds_key: bool = False) -> tuple[Any, ...]:
+        identity = (self._number, call.id, call.parent and call.parent.id, call.tool, call.key, holds_key)
+        origin = (call.from_model, self._preset, self._store.owners.mine, call.entry.started)
+        return *identity, *origin, call.entry.arguments
+
+    async def open_call(self, call: Call, change: Change[Any] | None = None, *, holds_key: bool = False) -> Any:
+        """Log *call*. Returns the value of *change* or, without one, whether a row was added."""
+        row = (*self._row(call, holds_key), None, None, None)
+
+        def insert(db: sqlite3.Connection) -> Any:
+            added = db.execute(_OPEN, row).rowcount
+            return change(db) if change else added
+
+        return await self._store.write(insert)
+
+    async def close_call(self, call: Call, result: Result) -> bool:
+        """Log the result of *call*, and the call itself if need be. False if it already had one."""
+        row = (*self._row(call), time.time(), dumps(result.to_json()), call.entry.traceback)
+        changes = call.entry.with_result
+
+        def update(db: sqlite3.Connection) -> bool:
+            if not db.execute(_CLOSE, row).rowcount:
+                return False
+            for change in changes:
+                change(db)
+            return True
+
+        return await self._store.write(update)
+
+    def _calls(self, condition: str, *parameters: object) -> list[sqlite3.Row]:
+        return self._store.read(f"SELECT * FROM calls {condition} AND session = ?", *parameters, self._number)
+
+    def call(self, call_id: str) -> sqlite3.Row | None:
+        return next(iter(self._calls("WHERE id = ?", call_id)), None)
+
+    def key_holder(self, key: str) -> sqlite3.Row | None:
+        return next(iter(self._calls("WHERE holds_key AND key = ?", key)), None)
+
+    def open_calls(self) -> list[sqlite3.Row]:
+        return self._calls("INDEXED BY open_calls WHERE finished IS NULL")
+
+    def result(self, call_id: str) -> Result | None:
+        row = self.call(call_id)
+        return Result.from_json(loads(row["result"])) if row and row["result"] else None
+
+    def messages(self) -> list[sqlite3.Row]:
+        return self._store.read("SELECT * FROM messages WHERE session = ? ORDER BY position", self._number)
+
+    def add_message(self, kind: str, data: str, also: Change[Any] | None = None) -> None:
+        """Append a message with the next commit."""
+        row = (self._number, time.time(), kind, data)
+
+        def insert(db: sqlite3.Connection) -> None:
+            db.execute("INSERT INTO messages (session, at, kind, data) VALUES (?, ?, ?, ?)", row)
+            if also:
+                also(db)
+
+        self._store.write_soon(insert)
+
+    def notices(self) -> list[sqlite3.Row]:
+        return self._store.read("SELECT topic, text FROM notices WHERE session = ? ORDER BY rowid", self._number)
+
+    def add_notice(self, topic: str, text: str) -> Callable[[sqlite3.Connection], object]:
+        """The change that tells the model *text* with its next request, in place of any notice on *topic*."""
+        return lambda db: db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?)", (self._number, topic, text))
+
+    def drop_notice(self, topic: str) -> Callable[[sqlite3.Connection], object]:
+        """The change that withdraws the notice on *topic*."""
+        return lambda db: db.execute("DELETE FROM notices WHERE session = ? AND topic = ?", (self._number, topic))

@@ -1,0 +1,203 @@
+"""The one door. Every call, whoever makes it, goes:
+
+validate, pre-execute, approval, log the call, tool body, post-execute, log the result, observers.
+"""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Awaitable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from . import strict_json
+from .calls import ID_RULE, MAX_RESULT_BYTES, Call, Entry, Result, is_id, iso_time, new_id
+from .convert import Invalid
+from .errors import Postponed, StoreError, ToolError
+from .events import CallFinished, CallStarted, Observers
+from .policy import Policy
+from .tools import Tool, Toolbox
+
+if TYPE_CHECKING:
+    from .session import Session
+
+logger = logging.getLogger("hostbus")
+MAX_NESTING = 32
+_POLL_SECONDS = 0.05
+_DRAIN_SECONDS = 1
+
+
+@attrs.frozen
+class JsonText:
+    """Arguments that are still text, so that a mistake in them is logged and answered like any other."""
+
+    text: str | bytes
+
+
+class Pipeline:
+    def __init__(self, tools: Toolbox, policy: Policy, observers: Observers) -> None:
+        self._tools = tools
+        self._policy = policy
+        self._observers = observers
+        self.in_flight: set[str] = set()
+        self.closed = False
+
+    async def call(
+        self,
+        session: Session,
+        name: str,
+        arguments: object,
+        *,
+        key: str | None = None,
+        parent: Call | None = None,
+        model_call_id: str | None = None,
+    ) -> Result:
+        """Make a call. Every failure is a result, except that what must stop a model's turn is raised."""
+        tool = self._tools.get(name)
+        entry, refusal = Entry(), None
+        try:
+            frozen = _freeze(arguments, tool)
+            if key is not None and not (isinstance(key, str) and (parent or is_id(key))):
+                raise ToolError("INVALID_ID", f"A key is {ID_RULE}")
+        except ToolError as error:
+            frozen, key, refusal = frozendict(), None, error
+        else:
+            entry.arguments = strict_json.dumps(frozen)
+        if tool is None:
+            name = strict_json.well_formed(str(name)[:128])
+            refusal = self._tools.refusal(name)
+        call = Call(model_call_id or new_id(), name, frozen, session, key, parent, model_call_id is not None, entry)
+        return await self.conclude(call, self._perform(call, tool, refusal))
+
+    async def _perform(self, call: Call, tool: Tool | None, refusal: ToolError | None) -> Result:
+        size = strict_json.byte_size(call.entry.arguments)
+        if size > strict_json.MAX_ARGUMENT_BYTES:
+            call.entry.arguments = "null"
+        if refusal or tool is None:
+            raise refusal or self._tools.refusal(call.tool)
+        bound = bind(tool, call.arguments)
+        if size > strict_json.MAX_ARGUMENT_BYTES:
+            raise strict_json.too_large(size)
+        if call.parent and _depth(call) > MAX_NESTING:
+            raise ToolError("NESTING_LIMIT", f"Calls are nested more than {MAX_NESTING} deep. Look for a loop.")
+        self.refuse_if_closed()
+        await self._policy.authorize(call)
+        self.refuse_if_closed()
+        if not tool.durable and not await call.session.log.open_call(call, holds_key=call.key is not None):
+            return await self._earlier_result(call)
+        if self._observers:
+            self._observers.emit(CallStarted(call))
+        return await self.screened(call, tool.run(call, bound))
+
+    async def screened(self, call: Call, body: Awaitable[Any]) -> Result:
+        """Run *body* for *call*, and pass its outcome through post-execute."""
+        try:
+            value = await body
+            if isinstance(value, Result) and (value.screened or value.error):
+                result = value
+            else:
+                value, finished_at = (value.value, value.finished_at) if isinstance(value, Result) else (value, None)
+                result = Result(
+                    strict_json.loads(strict_json.encode_result(value, MAX_RESULT_BYTES)), None, finished_at
+                )
+        except Postponed, StoreError:
+            raise
+        except ToolError as error:
+            result = Result.failure(error.code, error.message)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                error.add_note("The tool had started, so it may have had effects.")
+                raise
+            logger.exception("The tool %s raised", call.tool)
+            call.entry.traceback = strict_json.well_formed(traceback.format_exc())
+            where = f"`hostbus sessions show {call.session.id}` has the traceback"
+            result = Result.failure("TOOL_FAILED", f"{call.tool} failed with an internal error; {where}.")
+        if result.screened:
+            return result
+        screened = await self._policy.screen(call, result)
+        if result.ok and not screened.ok:
+            call.entry.with_result.clear()
+        return screened
+
+    async def conclude(self, call: Call, outcome: Awaitable[Result]) -> Result:
+        """Give *call* its one result, however *outcome* ends."""
+        self.in_flight.add(call.id)
+        try:
+            try:
+                result = await outcome
+            except asyncio.CancelledError as cancelled:
+                call.entry.with_result.clear()
+                message = " ".join(["The call was cancelled.", *getattr(cancelled, "__notes__", ())])
+                with suppress(StoreError):
+                    await self._log_result(call, Result.failure("CANCELLED", message))
+                raise
+            except (ToolError, StoreError) as error:
+                if call.from_model and isinstance(error, Postponed | StoreError):
+                    raise
+                result = Result.failure(error.code, error.message)
+            try:
+                return await self._log_result(call, result)
+            except StoreError as error:
+                if call.from_model:
+                    raise
+                if not result.screened:  # Nothing ran, so the refusal stands whether or not it is logged.
+                    return result
+                return Result.failure(error.code, f"{call.tool} did run, but its result was not saved. {error}")
+        finally:
+            self.in_flight.discard(call.id)
+
+    async def _log_result(self, call: Call, result: Result) -> Result:
+        if not await call.session.log.close_call(call, result):
+            return call.session.log.result(call.id) or result
+        if self._observers:
+            self._observers.emit(CallFinished(call, result))
+        return result
+
+    async def _earlier_result(self, call: Call) -> Result:
+        """Answer a plain tool's call from the call that holds its key, waiting while that one runs."""
+        while holder := call.session.log.key_holder(call.key or ""):
+            if holder["tool"] != call.tool or strict_json.canonical(
+                strict_json.loads(holder["arguments"])
+            ) != strict_json.canonical(call.arguments):
+                raise ToolError("REQUEST_CONFLICT", f"The key {call.key!r} was used for another call. Use a new key.")
+            if holder["result"]:
+                stored = Result.from_json(strict_json.loads(holder["result"]))
+                return attrs.evolve(stored, finished_at=iso_time(holder["finished"]))
+            if not await call.session.answer_open_call(holder["id"]):
+                self.refuse_if_closed()
+                await asyncio.sleep(_POLL_SECONDS)
+        raise ToolError("REQUEST_CONFLICT", "This call was already logged, so it was not started again.")
+
+    def refuse_if_closed(self) -> None:
+        if self.closed:
+            raise Postponed("CLOSED", "The host is shutting down. Send this again once it is back.")
+
+    async def drain(self) -> None:
+        """Give calls that are ending a moment to log their results."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while self.in_flight:
+                    await asyncio.sleep(0.001)
+
+
+def bind(tool: Tool, arguments: Mapping[str, Any]) -> Any:
+    """Validate frozen *arguments* for *tool*, or raise `ToolError`."""
+    try:
+        return tool.parameters.bind(arguments)
+    except Invalid as problem:
+        raise ToolError("INVALID_INPUT", f"Invalid input for {tool.name}: {problem}") from None
+
+
+def _freeze(arguments: object, tool: Tool | None) -> Mapping[str, Any]:
+    if isinstance(arguments, JsonText):
+        arguments = strict_json.parse(arguments.text)
+    frozen = strict_json.freeze(arguments, tool.max_nodes if tool else strict_json.MAX_NODES)
+    if not isinstance(frozen, frozendict):
+        raise ToolError("INVALID_OBJECT", 'The arguments must be one JSON object, such as {"name": "value"}.')
+    return frozen
+
+
+def _depth(call: Call) -> int:
+    return 1 + _depth(call.parent) if call.parent else 0

@@ -1,0 +1,95 @@
+"""A session: the log that calls, keys and a conversation belong to."""
+
+import asyncio
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .calls import Call, Entry, Result
+from .errors import ToolError
+from .log import SessionLog
+from .strict_json import freeze, loads
+lazy from .agent import Answer, take_turn
+lazy from .models import Model
+
+if TYPE_CHECKING:
+    from .host import Host
+
+type ModelChoice = str | Model | Sequence[str | Model] | None
+
+
+class Session:
+    """`id` is its name. `number` is its row, which a plugin's tables reference with `ON DELETE CASCADE`."""
+
+    def __init__(self, host: Host, row: sqlite3.Row) -> None:
+        self.host = host
+        self.id: str = row["id"]
+        self.number: int = row["number"]
+        self.shared = bool(row["shared"])
+        self.workspace = Path(row["workspace"])
+        self.log = SessionLog(host.store, self.number, host.preset.name)
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    @property
+    def folder(self) -> Path:
+        """Where plugins keep this session's files. They create it, and it is deleted with the session."""
+        return self.host.files / str(self.number)
+
+    async def call(self, tool: str, arguments: object = frozendict(), *, key: str | None = None) -> Result:
+        """Call a tool. The same *key* with the same arguments never runs it again, but gets the first result."""
+        return await self.host.pipeline.call(self, tool, arguments, key=key)
+
+    async def run(self, prompt: str, *, model: ModelChoice = None) -> Answer:
+        """Run one turn to its answer. Calls that an earlier turn left open are answered first."""
+        return await take_turn(self, prompt, model)
+
+    async def resume(self, prompt: str | None = None, *, model: ModelChoice = None) -> Answer:
+        """Recover what a crash left, and finish the turn. A finished turn's answer is returned with no request."""
+        return await take_turn(self, prompt, model)
+
+    async def recover(self) -> None:
+        """Answer the calls that a dead process left open under this preset, and take up its other work."""
+        rows = [row for row in self.log.open_calls() if row["preset"] == self.host.preset.name]
+        # Outer calls go first, since a recovered handler picks up its own nested work.
+        for group in ([row for row in rows if not row["parent"]], [row for row in rows if row["parent"]]):
+            for outcome in await asyncio.gather(
+                *(self.answer_open_call(row["id"]) for row in group), return_exceptions=True
+            ):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+        await self.host.hooks["hostbus_resume"].all(session=self)
+
+    async def answer_open_call(self, call_id: str) -> bool:
+        """Give the call its result, if it has none and nobody is working on it. False if somebody is."""
+        row, pipeline, owners = self.log.call(call_id), self.host.pipeline, self.host.store.owners
+        if row is None or row["result"]:
+            return True
+        is_mine = row["owner"] == owners.mine
+        if call_id in pipeline.in_flight or (not is_mine and owners.is_alive(row["owner"])):
+            return False
+        call = self.logged_call(call_id)
+        await pipeline.conclude(call, pipeline.screened(call, self._answer(call)))
+        return True
+
+    async def _answer(self, call: Call) -> Result:
+        answer: Result | None = await self.host.hooks["hostbus_answer_call"].first(call=call)
+        if answer is None:
+            raise ToolError(
+                "INTERRUPTED",
+                f"The host stopped while {call.tool} was running. It may or may not have taken effect, "
+                "and it was not run again. Check before you repeat it.",
+            )
+        return answer
+
+    def logged_call(self, call_id: str) -> Call:
+        """Rebuild a call of this session, with its parents, from the log."""
+        row = self.log.call(call_id)
+        if row is None:
+            raise KeyError(call_id)
+        parent = self.logged_call(row["parent"]) if row["parent"] and self.log.call(row["parent"]) else None
+        arguments = freeze(loads(row["arguments"]) or {})
+        entry = Entry(row["arguments"], row["started"])
+        return Call(call_id, row["tool"], arguments, self, row["key"], parent, bool(row["from_model"]), entry)

@@ -1,0 +1,148 @@
+"""For commands, ours and plugins': running a coroutine with the agreed exit codes, and printing safely."""
+
+import asyncio
+import functools
+import gc
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+lazy from rich.cells import cell_len
+
+from .errors import ConfigError, HostbusError, StoreError
+
+type Body = Callable[..., Coroutine[Any, Any, int | None]]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
+preset_option = click.option("--preset", metavar="NAME|PATH", help="The preset to load.")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """*text* with terminal controls spelled out, so that a model or a file cannot drive the terminal."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def say(text: str, *, err: bool = False, end: str = "\n") -> None:
+    print(printable(text), end=end, file=sys.stderr if err else sys.stdout, flush=True)
+
+
+def print_json(value: object, *, indent: int | None = None) -> None:
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], if_empty: str) -> None:
+    table = [headings, *([" ".join(printable(cell).split()) for cell in row] for row in rows)]
+    if len(table) == 1:
+        return say(if_empty, err=True)
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table)
+    return say("\n".join("  ".join(row).rstrip() for row in padded))
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    for name, value in fields.items():
+        if value is not None and value != "":
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            say(f"{name + ':':18}{text.rstrip().replace('\n', '\n' + ' ' * 18)}")
+
+
+def local_time(iso: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def exit_code(error_code: str) -> int:
+    return {"CONFIGURATION": 2, "APPROVAL_REQUIRED": 3}.get(error_code, 1)
+
+
+def command(parent: click.Group | None = None, **options: Any) -> Callable[[Body], click.Command]:
+    """Make a click command, under *parent* if given, of an `async def` that may return an exit code."""
+    return lambda body: (parent.command if parent else click.command)(**options)(_blocking(body))
+
+
+def group(body: Body) -> click.Group:
+    """Like `command`, for one that has subcommands. *body* runs when none is named."""
+    run = _blocking(body)
+
+    @functools.wraps(run)
+    def default(**arguments: Any) -> None:
+        if click.get_current_context().invoked_subcommand is None:
+            run(**arguments)
+
+    return click.group(invoke_without_command=True)(default)
+
+
+class Signals:
+    """Ctrl-C cancels the command. SIGTERM and SIGHUP call `on_shutdown`, since leaving is not cancelling."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self.on_interrupt: Callable[[], object] | None = None
+        self.on_shutdown: Callable[[], object] | None = None
+
+    def receive(self, number: int, task: asyncio.Task[Any]) -> None:
+        if number == signal.SIGINT and self.on_interrupt:
+            self.on_interrupt()
+            return
+        self.received = number
+        (self.on_shutdown if number != signal.SIGINT and self.on_shutdown else task.cancel)()
+
+
+def signals() -> Signals:
+    """Those of the running command."""
+    return click.get_current_context().ensure_object(Signals)
+
+
+def _blocking(body: Body) -> Callable[..., None]:
+    @functools.wraps(body)
+    def run(**arguments: Any) -> None:
+        gc.freeze()
+        gc.enable()
+        heard = signals()
+        # Not asyncio.run, which at exit would wait for ever on a handler that ignores cancellation.
+        loop = asyncio.new_event_loop()
+        task = loop.create_task(_reporting(body(**arguments), arguments.get("as_json", False)))
+
+        def on_signal(number: int, _: object) -> None:
+            if heard.received == number == signal.SIGINT:
+                os._exit(128 + number)  # A second Ctrl-C. To the store this is only a crash.
+            loop.call_soon_threadsafe(heard.receive, number, task)
+
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+                signal.signal(getattr(signal, name), on_signal)
+        try:
+            code = loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            code = None
+        loop.set_exception_handler(lambda *_: None)
+        loop.run_until_complete(asyncio.wait([loop.create_task(loop.shutdown_asyncgens())], timeout=1))
+        gc.freeze()
+        sys.exit(128 + heard.received if heard.received and code != 0 else code or 0)
+
+    return run
+
+
+async def _reporting(body: Coroutine[Any, Any, int | None], as_json: bool) -> int:
+    try:
+        return await body or 0
+    except asyncio.CancelledError:
+        report_error("CANCELLED", "Interrupted.", as_json)
+        raise
+    except HostbusError as error:
+        report_error(error.code, error.message, as_json, plain=isinstance(error, ConfigError | StoreError))
+        return exit_code(error.code)
+
+
+def report_error(code: str, message: str, as_json: bool, *, plain: bool = True) -> None:
+    if as_json:
+        print_json({"ok": False, "error": {"code": code, "message": message}})
+    if not as_json or code == "CONFIGURATION":
+        say(message if plain else f"{code}: {message}", err=True)

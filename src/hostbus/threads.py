@@ -1,0 +1,54 @@
+"""Running plain functions off the event loop.
+
+These are daemon threads, unlike those of `asyncio.to_thread`, so a function that never returns can neither use up a
+pool nor keep the process from ending.
+"""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+_IDLE_SECONDS = 10
+_QUICK_SECONDS = 0.0003
+
+_work: SimpleQueue[tuple[Future[Any], contextvars.Context, Callable[[], Any]]] = SimpleQueue()
+_idle: list[None] = []  # One token for each thread that will take work. Lists pop and append atomically.
+
+
+async def in_thread[T](function: Callable[[], T]) -> T:
+    """Return `function()`. If the caller is cancelled, the function still runs to its end."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    _work.put((future, contextvars.copy_context(), function))
+    try:
+        _idle.pop()
+    except IndexError:
+        threading.Thread(target=_serve, name="hostbus", daemon=True).start()
+    with suppress(TimeoutError):  # Most functions are quick, and a short block is cheaper than a trip round the loop.
+        future.exception(_QUICK_SECONDS)
+    return future.result() if future.done() else await asyncio.wrap_future(future)
+
+
+def _serve() -> None:
+    while True:
+        try:
+            _run(*_work.get(timeout=_IDLE_SECONDS))
+        except Empty:
+            with suppress(IndexError):  # No token: work for this thread is on its way.
+                return _idle.pop()
+
+
+def _run(future: Future[Any], context: contextvars.Context, function: Callable[[], Any]) -> None:
+    try:
+        value = context.run(function)
+    except BaseException as error:
+        _idle.append(None)
+        future.set_exception(error)
+    else:
+        _idle.append(None)
+        future.set_result(value)
