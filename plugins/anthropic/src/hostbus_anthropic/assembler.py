@@ -53,7 +53,7 @@ class MessageAssembler:
             cut = reason in _CUT_SHORT and index == last
             if block["type"] == "tool_use":
                 # A call that was cut before its arguments must fail, not run with none.
-                arguments = self._arguments[index] or ("{" if cut else json.dumps(block.get("input") or {}))
+                arguments = self._arguments[index] or ("" if cut else json.dumps(block.get("input") or {}))
                 uses.append(ToolUse(str(block.get("id") or ""), str(block.get("name") or ""), arguments))
                 layout.append({"type": "tool_use"})  # only its place: the host may mend the call
             elif not (cut and block["type"] == "thinking" and not block.get("signature")):

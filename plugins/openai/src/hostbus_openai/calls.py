@@ -75,8 +75,8 @@ class Calls:
         """Return the calls, and for each the fields that must go back with it."""
         uses = [ToolUse(call.label, call.name, call.arguments) for call in self._calls]
         if cut_short and uses:
-            # Unmended, and never empty: a call that was cut must fail, not run on a guess.
-            uses[-1] = attrs.evolve(uses[-1], arguments="".join(self._calls[-1].pieces) or "{")
+            # Unmended: a call that was cut must fail, not run on a guess.
+            uses[-1] = attrs.evolve(uses[-1], arguments="".join(self._calls[-1].pieces))
         return tuple(uses), [call.extras for call in self._calls]
 
     def _find(self, index: int | None, label: str, name: str) -> _Call | None:
