@@ -1,10 +1,5 @@
-"""Tools for the files of the workspace."""
+"""Tools that read, write, edit and search files."""
 
-from hostbus import Tool, hookimpl
+from .plugin import Files
 
-from .reading import read
-
-
-@hookimpl
-def hostbus_register_tools() -> list[Tool]:
-    return [read]
+__all__ = ["Files"]
