@@ -10,6 +10,7 @@ lazy from .convert import Bounds, Invalid, suggest
 lazy from .documents import Document, read_yaml
 lazy from .errors import ConfigError, HostbusError, ModelError, Postponed, StoreError, ToolError, describe
 lazy from .events import CallFinished, CallStarted, ModelFinished, Observer, Progress, TextArrived
+lazy from .excerpts import excerpt
 lazy from .host import Host, open_host
 lazy from .jobs import Job
 lazy from .models import Message, Model, ModelRequest, Prompt, Reply, ToolOffer, ToolOutput, ToolUse, Usage
@@ -69,6 +70,7 @@ __all__ = [
     "Usage",
     "bind",
     "describe",
+    "excerpt",
     "home_folder",
     "hookimpl",
     "hookspec",

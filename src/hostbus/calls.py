@@ -61,6 +61,7 @@ class Result:
     value: Any = None
     error: Failure | None = None
     finished_at: str | None = None
+    job_id: str | None = attrs.field(default=None, kw_only=True)  # Set if the work goes on, and this only names it.
     screened: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)  # Post-execute has seen it.
 
     @property
@@ -109,6 +110,7 @@ class Call:
     parent: Call | None = None
     from_model: bool = False
     entry: Entry = attrs.field(factory=Entry, repr=False)
+    wait: float | None = None  # Seconds after which the caller would rather have a job id than go on waiting.
 
     @property
     def root(self) -> Call:

@@ -1,18 +1,39 @@
 """Showing a host's events: live bars on a terminal, and plain lines elsewhere. Only a model's text goes to stdout."""
 
+import asyncio
 import sys
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
+import attrs
 lazy from rich import progress as bars
 lazy from rich.console import Console
 
 from .calls import Call
 from .events import CallFinished, CallStarted, ModelFinished, Progress, TextArrived
+from .host import Host
 from .terminal import printable, say
 
 _LINE_SECONDS = 1
 _LINE_PERCENT = 10
+
+
+@attrs.frozen
+class _Hold:
+    held: bool
+
+
+@asynccontextmanager
+async def undisturbed(host: Host) -> AsyncIterator[None]:
+    """Have the terminal to yourself, as a prompt must. What a display would have shown follows afterwards."""
+    host.observers.emit(_Hold(True))
+    try:
+        await asyncio.gather(*(observer.caught_up() for observer in host.observers))
+        yield
+    finally:
+        host.observers.emit(_Hold(False))
 
 
 class Display:
@@ -21,6 +42,7 @@ class Display:
     def __init__(self, *, stream: bool = False, calls: bool = False) -> None:
         self._stream = stream
         self._calls = calls
+        self._held: list[object] | None = None
         self._mid_line = False
         self._streamed = ""
         self.last_reply = ""
@@ -29,6 +51,15 @@ class Display:
 
     async def hear(self, event: object) -> None:
         match event:
+            case _Hold(held=True):
+                self.close()
+                self._held = self._held or []
+            case _Hold():
+                held, self._held = self._held or [], None
+                for each in held:
+                    await self.hear(each)
+            case _ if self._held is not None:
+                self._held += [] if isinstance(event, Progress) else [event]
             case TextArrived(text=text) if self._stream and text:
                 self.pause()
                 say(text, end="")

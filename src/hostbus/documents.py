@@ -1,5 +1,6 @@
 """YAML 1.2 files whose every value remembers its line, so that an error can start with FILE:LINE."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -97,9 +98,12 @@ class _Reader:
         if tag not in ("int", "float", "bool", "null"):
             raise self.document.error(f"the tag {tag} is not supported; put the value in quotes", *location)
         try:
-            return self.yaml.constructor.construct_object(node)
+            value = self.yaml.constructor.construct_object(node)
         except ValueError, KeyError:
             raise self.document.error(f"is not a valid {tag}", *location) from None
+        if tag == "float" and not math.isfinite(value):
+            raise self.document.error("must be a finite number", *location)
+        return value
 
     def _key(self, key: Node, location: Location) -> str:
         if not isinstance(key.value, str):

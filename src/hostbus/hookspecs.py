@@ -48,7 +48,8 @@ def hostbus_pre_execute(call: Call) -> Deny | Ask | None:
     """Decide whether *call* may run. Its arguments are validated and frozen.
 
     Return `Deny` to refuse it, `Ask` to put it to a person, or `None` to abstain. Any denial wins. Raising, answering
-    anything else or outlasting `policy_timeout` also refuses it. A plain `def` runs in a thread.
+    anything else or outlasting `policy_timeout` also refuses it. A plain `def` runs in a thread. Change nothing: you
+    may be asked about a call that is never made.
     """
 
 

@@ -118,7 +118,10 @@ class Host:
             self.observers.attach(partial(_tell, hook), hook.is_async)
         for hook in reversed(self.hooks["hostbus_lifespan"]):
             with self.loading(hook.plugin):
-                await self._lifespans.enter_async_context(asynccontextmanager(hook.call)({"host": self}))
+                lifespan = hook.call({"host": self})
+                await anext(lifespan)
+                # Resumed, not thrown into, so that its clean-up runs even if another's has failed.
+                self._lifespans.push_async_callback(anext, lifespan, None)
         for hook in reversed(self.hooks["hostbus_register_tools"]):
             with self.loading(hook.plugin):
                 for tool in await hook.answer({"host": self}) or ():

@@ -58,7 +58,8 @@ async def job_wait(call: Call, job_id: str, timeout: Annotated[float, Bounds(0)]
 
     With `timeout` (seconds), it returns the job's state when that time is up, and the job goes on.
     """
-    return await (await _find(call, job_id)).wait(call, timeout)
+    limits = [seconds for seconds in (timeout, call.wait) if seconds is not None]
+    return await (await _find(call, job_id)).wait(call, min(limits, default=None))
 
 
 @tool(read_only=True)

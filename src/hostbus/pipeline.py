@@ -53,6 +53,7 @@ class Pipeline:
         key: str | None = None,
         parent: Call | None = None,
         model_call_id: str | None = None,
+        wait: float | None = None,
     ) -> Result:
         """Make a call. Every failure is a result, except that what must stop a model's turn is raised."""
         tool = self._tools.get(name)
@@ -68,7 +69,8 @@ class Pipeline:
         if tool is None:
             name = strict_json.well_formed(str(name)[:128])
             refusal = self._tools.refusal(name)
-        call = Call(model_call_id or new_id(), name, frozen, session, key, parent, model_call_id is not None, entry)
+        from_model = model_call_id is not None
+        call = Call(model_call_id or new_id(), name, frozen, session, key, parent, from_model, entry, wait)
         return await self.conclude(call, self._perform(call, tool, refusal))
 
     async def _perform(self, call: Call, tool: Tool | None, refusal: ToolError | None) -> Result:
@@ -95,13 +97,10 @@ class Pipeline:
         """Run *body* for *call*, and pass its outcome through post-execute."""
         try:
             value = await body
-            if isinstance(value, Result) and (value.screened or value.error):
-                result = value
-            else:
-                value, finished_at = (value.value, value.finished_at) if isinstance(value, Result) else (value, None)
-                result = Result(
-                    strict_json.loads(strict_json.encode_result(value, MAX_RESULT_BYTES)), None, finished_at
-                )
+            result = value if isinstance(value, Result) else Result(value)
+            if result.ok and not result.screened:
+                plain = strict_json.loads(strict_json.encode_result(result.value, MAX_RESULT_BYTES))
+                result = Result(plain, None, result.finished_at, job_id=result.job_id)
         except Postponed, StoreError:
             raise
         except ToolError as error:

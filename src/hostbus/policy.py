@@ -31,6 +31,11 @@ class Policy:
 
     async def authorize(self, call: Call) -> None:
         """Return if *call* may run, and raise `ToolError` if not."""
+        if reasons := await self.reasons_to_ask(call):
+            await self._approve(call, "; ".join(reasons))
+
+    async def reasons_to_ask(self, call: Call) -> list[str]:
+        """The verdict of the policies alone, with no person asked. A refusal raises `ToolError`."""
         reasons = []
         arguments = {"call": call}
         for hook in self._before:
@@ -43,8 +48,7 @@ class Policy:
                 raise _denial(hook, verdict)
             if verdict:
                 reasons.append(verdict.reason)
-        if reasons:
-            await self._approve(call, "; ".join(reasons))
+        return reasons
 
     async def _approve(self, call: Call, reason: str) -> None:
         for hook in self._approvers:
@@ -73,7 +77,7 @@ class Policy:
             except _Fault as fault:  # Without the exception's text, which may quote the result.
                 message = f"{call.tool} did run, but its result is withheld, because the plugin {hook.plugin} {fault}."
                 result = Result.failure("POLICY_FAILED", message)
-        return Result(result.value, result.error, result.finished_at, screened=True)
+        return Result(result.value, result.error, result.finished_at, job_id=result.job_id, screened=True)
 
     async def _consult(self, hook: Hook, arguments: Mapping[str, Any], kinds: tuple[type, ...]) -> Any:
         started = time.monotonic()

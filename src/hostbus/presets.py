@@ -21,11 +21,11 @@ _NOT_INHERITED = ("extends", "title", "description", "aliases")
 
 @attrs.frozen(kw_only=True)
 class ToolFilter:
-    allow: tuple[str, ...] | None = None
+    allow: tuple[str, ...] = ("*",)
     deny: tuple[str, ...] = ()
 
     def admits(self, name: str) -> bool:
-        allowed = self.allow is None or any(fnmatchcase(name, pattern) for pattern in self.allow)
+        allowed = any(fnmatchcase(name, pattern) for pattern in self.allow)
         return allowed and not any(fnmatchcase(name, pattern) for pattern in self.deny)
 
 
@@ -53,6 +53,7 @@ class Preset:
     name: str
     settings: Settings
     document: Document
+    files: tuple[Path, ...]  # Its own, then those that it extends.
 
 
 def load_preset(reference: str | os.PathLike[str], home: Path) -> Preset:
@@ -60,16 +61,17 @@ def load_preset(reference: str | os.PathLike[str], home: Path) -> Preset:
     path = _locate(reference, home, Path(), [])
     if path is None:
         raise ConfigError(_not_found(os.fspath(reference), home))
-    document = _read(path, home, [])
-    return Preset(str(path) if _is_path(reference) else path.stem, document.structure(Settings), document)
+    files: list[Path] = []
+    document = _read(path, home, files)
+    return Preset(str(path) if _is_path(reference) else path.stem, document.structure(Settings), document, tuple(files))
 
 
-def _read(path: Path, home: Path, children: list[Path]) -> Document:
+def _read(path: Path, home: Path, chain: list[Path]) -> Document:
+    chain.append(path)
     document = read_yaml(path)
     parent = document.structure(Settings).extends
     if parent is None:
         return document.merged_over(_DEFAULTS)
-    chain = [*children, path]
     parent_path = _locate(parent, home, path.parent, chain)
     if parent_path is None:
         raise document.error(_not_found(parent, home), "extends")

@@ -38,9 +38,14 @@ class Session:
         """Where plugins keep this session's files. They create it, and it is deleted with the session."""
         return self.host.files / str(self.number)
 
-    async def call(self, tool: str, arguments: object = frozendict(), *, key: str | None = None) -> Result:
-        """Call a tool. The same *key* with the same arguments never runs it again, but gets the first result."""
-        return await self.host.pipeline.call(self, tool, arguments, key=key)
+    async def call(
+        self, tool: str, arguments: object = frozendict(), *, key: str | None = None, wait: float | None = None
+    ) -> Result:
+        """Call a tool. The same *key* with the same arguments never runs it again, but gets the first result.
+
+        With *wait*, a job that outlasts that many seconds answers with its `job_id`, and it goes on if you leave.
+        """
+        return await self.host.pipeline.call(self, tool, arguments, key=key, wait=wait)
 
     async def run(self, prompt: str, *, model: ModelChoice = None) -> Answer:
         """Run one turn to its answer. Calls that an earlier turn left open are answered first."""

@@ -27,11 +27,13 @@ model_option = click.option("--model", "models", metavar="PROVIDER:NAME", multip
 
 
 @asynccontextmanager
-async def shown_host(preset: str, display: Display, workspace: str | None = None) -> AsyncIterator[Host]:
+async def shown_host(
+    preset: str, display: Display, workspace: str | None = None, *, plugins: Sequence[object] = ()
+) -> AsyncIterator[Host]:
     """A host whose events are on *display*, and which SIGTERM shuts down."""
     closing: list[asyncio.Task[None]] = []
     try:
-        async with open_host(preset, workspace=workspace) as host, host.observe(display.hear):
+        async with open_host(preset, workspace=workspace, plugins=plugins) as host, host.observe(display.hear):
             task = asyncio.current_task()
 
             async def shut_down() -> None:

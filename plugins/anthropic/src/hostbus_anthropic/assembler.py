@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from hostbus import Reply, ToolUse, Usage
-from hostbus_openai.wire import Fault, Json
+from hostbus_wire import Fault, Json
 
 _CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded", "pause_turn"})
 

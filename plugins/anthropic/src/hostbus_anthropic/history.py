@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from hostbus import Message, Reply, ToolOffer, ToolOutput
-from hostbus_openai.wire import Json, filled
+from hostbus_wire import Json, filled
 
 
 def encode_tools(tools: Sequence[ToolOffer]) -> list[Json]:

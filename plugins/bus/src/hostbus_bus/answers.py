@@ -41,7 +41,7 @@ def snapshot(record: Record, replayed: bool = False) -> Result:
     } | _outcome(record)
     if finished_at := _finished_at(record, replayed):
         value |= {"replayed": True, "finishedAt": finished_at}
-    return Result(value, None, finished_at)
+    return Result(value, None, finished_at, job_id=None if record.ended else record.id)
 
 
 def report(record: Record) -> dict[str, Any]:
@@ -54,11 +54,17 @@ def report(record: Record) -> dict[str, Any]:
     return value
 
 
+def listing(record: Record) -> dict[str, Any]:
+    """A line in a list of jobs."""
+    times = {"created_at": iso_time(record.created), "finished_at": record.finished and iso_time(record.finished)}
+    return {"job_id": record.id, "handler": record.handler, "state": record.state, "call_id": record.call_id} | times
+
+
 def direct(record: Record, replayed: bool = False) -> Result:
     """The answer to a call under the handler's own name. The stored outcome has already passed post-execute."""
     finished_at = _finished_at(record, replayed)
     if not record.ended:
-        return Result({"job_id": record.id, "state": record.state})
+        return Result({"job_id": record.id, "state": record.state}, job_id=record.id)
     if record.result is not None:
         return Result(loads(record.result), None, finished_at, screened=True)
     message = _explanation(record) or "The request was cancelled before it started."

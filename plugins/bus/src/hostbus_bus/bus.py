@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
@@ -128,25 +128,48 @@ class Bus:
                 if refusal := self._check_message(record, message):
                     raise refusal
             replayed = record is not None and record.ended
-            with self.callers.waiting(call, message.request_id, limited=not replayed):
+            with self.callers.waiting(call, message.request_id, limited=not replayed, cancels=call.wait is None):
                 run = None
                 if record:
                     await self._note(call, record, message)
                 else:
                     run = self._admit(call, message, work, handler, bound, digest)
-                    if on_accepted:
+                    run.handed_out = call.wait is not None
+                    if on_accepted or run.handed_out:
                         await run.until(run.is_decided)
                     record = run.record
                 if on_accepted and record.number:
                     on_accepted(record)
                 if not replayed:
-                    record = await self.follow(call, message.request_id, work, to_end=bool(message.id), run=run)
+                    following = self.follow(call, message.request_id, work, to_end=bool(message.id), run=run)
+                    record = await (following if call.wait is None else self._within(call, message, following))
             if record and record.digest == digest:  # Otherwise another process took the key first.
                 break
         self.deliver(call, record)
         if record.ended and not record.delivered and record.call_id != call.id:
             await session.answer_open_call(record.call_id)  # If its first caller died, that call is still open.
         return record, replayed
+
+    async def _within(self, call: Call, message: Message, following: Awaitable[Record | None]) -> Record | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(call.wait):
+                return await following
+        return await self.find(call.session, message.request_id)
+
+    def key_for(self, session: Session, handler: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
+        """For callers that send no keys: one under which identical calls share a run until its result is delivered.
+
+        Also returns whether that run exists. Every process arrives at the same key, so they cannot race.
+        """
+        stem = records.digest_of_input(handler, arguments).hex()[:12]
+        count, delivered = self.host.store.look(lambda db: records.last_with_stem(db, session.number, stem))
+        key = f"{stem}.{count + delivered}"
+        return key, not delivered or (session.number, key) in self.runs
+
+    def pending(self, session: Session, limit: int = 100) -> list[dict[str, Any]]:
+        """The session's newest requests that have not ended, or whose result nobody has had. It delivers nothing."""
+        found = self.host.store.look(lambda db: records.undelivered(db, session.number, limit))
+        return [answers.listing(record) for record in found]
 
     def refuse_if_closed(self) -> None:
         if self.closed:

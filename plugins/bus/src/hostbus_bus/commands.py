@@ -41,8 +41,8 @@ async def jobs(session_id: str | None, state: str | None, limit: int, as_json: b
             conditions.append("state = ?")
             parameters.append(state)
             if state in ("queued", "running"):
-                source += " INDEXED BY bus_live"
-                conditions.append("finished IS NULL")
+                source += " INDEXED BY bus_pending"
+                conditions.append("NOT delivered")
             elif state != "succeeded":
                 conditions.append(_ENDED_BADLY)
         if session_id:

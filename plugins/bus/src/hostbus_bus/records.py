@@ -1,5 +1,6 @@
 """The bus's tables. Each write is a compare-and-set, because any number of processes share them."""
 
+import bisect
 import hashlib
 import time
 from sqlite3 import Connection, Row
@@ -45,7 +46,7 @@ MIGRATIONS = [
         result TEXT,
         UNIQUE (session, id)
     ) STRICT;
-    CREATE INDEX bus_live ON bus_requests (session) WHERE finished IS NULL;
+    CREATE INDEX bus_pending ON bus_requests (session) WHERE NOT delivered;  -- Every live request is among them.
     CREATE INDEX bus_poked ON bus_requests (owner) WHERE poked;
     CREATE INDEX bus_expiring ON bus_requests (expires) WHERE expires IS NOT NULL;
     CREATE INDEX bus_troubled ON bus_requests (state) WHERE state IN ('failed', 'cancelled', 'unknown');
@@ -62,12 +63,14 @@ MIGRATIONS = [
     ) STRICT, WITHOUT ROWID;
     CREATE TRIGGER bus_keeps_busy_sessions BEFORE DELETE ON sessions
     WHEN EXISTS (
-        SELECT 1 FROM bus_requests INDEXED BY bus_live
-        WHERE session = old.number AND finished IS NULL AND is_alive(owner)
+        SELECT 1 FROM bus_requests INDEXED BY bus_pending
+        WHERE session = old.number AND NOT delivered AND finished IS NULL AND is_alive(owner)
     )
     BEGIN SELECT RAISE(ABORT, 'a job is running in it; stop that with `hostbus jobs cancel`'); END;
     """
 ]
+
+_PENDING = "SELECT * FROM bus_requests INDEXED BY bus_pending WHERE session = ? AND NOT delivered"
 
 
 @attrs.define(eq=False)
@@ -122,7 +125,11 @@ class Record:
 
 
 def digest_of(work: Call) -> bytes:
-    return hashlib.sha256(canonical([work.tool, work.arguments]).encode()).digest()[:16]
+    return digest_of_input(work.tool, work.arguments)
+
+
+def digest_of_input(handler: str, arguments: object) -> bytes:
+    return hashlib.sha256(canonical([handler, arguments]).encode()).digest()[:16]
 
 
 def from_row(row: Row) -> Record:
@@ -138,8 +145,27 @@ def find(db: Connection, session: int, request_id: str) -> Record | None:
 
 
 def live(db: Connection, session: int) -> list[Record]:
-    sql = "SELECT * FROM bus_requests INDEXED BY bus_live WHERE session = ? AND finished IS NULL ORDER BY number"
-    return [from_row(row) for row in db.execute(sql, (session,))]
+    return [from_row(row) for row in db.execute(f"{_PENDING} AND finished IS NULL ORDER BY number", (session,))]
+
+
+def undelivered(db: Connection, session: int, limit: int) -> list[Record]:
+    sql = f"{_PENDING} AND NOT instr(id, '/') ORDER BY number DESC LIMIT ?"
+    return [from_row(row) for row in db.execute(sql, (session, limit))]
+
+
+def last_with_stem(db: Connection, session: int, stem: str) -> tuple[int, bool]:
+    """The highest N among the ids STEM.N, and whether that request was delivered. They count up from 1."""
+
+    def delivered(count: int) -> bool | None:
+        sql = "SELECT delivered FROM bus_requests WHERE session = ? AND id = ?"
+        row = db.execute(sql, (session, f"{stem}.{count}")).fetchone()
+        return bool(row[0]) if row else None
+
+    bound = 1
+    while delivered(bound) is not None:
+        bound *= 2
+    count = bisect.bisect_left(range(1, bound), True, key=lambda each: delivered(each) is None)
+    return count, not count or bool(delivered(count))
 
 
 def admit(db: Connection, record: Record, started: float | None) -> int | None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from hostbus import Reply, Usage
+from hostbus_wire import Fault, Json
 
 from .calls import Calls
-from .wire import Fault, Json
 
 _REASONING_TEXTS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque")
 _CUT_SHORT = frozenset({"length", "max_tokens", "model_length"})

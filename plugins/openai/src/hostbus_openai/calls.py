@@ -6,8 +6,7 @@ from typing import Any
 import attrs
 
 from hostbus import ToolUse
-
-from .wire import Json
+from hostbus_wire import Json
 
 
 @attrs.define

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from hostbus import ModelRequest, Prompt, Reply, ToolOffer, ToolOutput
-
-from .wire import Json, filled
+from hostbus_wire import Json, filled
 
 
 def encode_tools(tools: Sequence[ToolOffer]) -> list[Json]:

@@ -11,10 +11,10 @@ lazy import httpx2
 lazy import openai
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
+from hostbus_wire import Json, StreamingModel, check_client
 
 from .assembler import ChatAssembler
 from .history import encode_messages, encode_tools
-from .wire import Json, StreamingModel, check_client
 
 
 @attrs.frozen(kw_only=True, eq=False)

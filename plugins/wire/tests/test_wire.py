@@ -27,7 +27,7 @@ def events(provider):
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("hostbus_openai.wire.model._backoff", lambda retries: 0)
+    monkeypatch.setattr("hostbus_wire.model._backoff", lambda retries: 0)
 
 
 async def failing(provider, *faults, **settings):

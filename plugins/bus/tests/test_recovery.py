@@ -1,0 +1,178 @@
+"""Recovery, from a store that a host left as it closed. Real kills are in the top-level tests."""
+
+import asyncio
+
+import pytest
+
+import hostbus
+from hostbus.testing import eventually
+from hostbus_bus import Context, HandlerError, OutcomeUnknown, handler, submit
+from kit import Gates, ask, bus_preset, code, plugin, request, send
+
+
+async def interrupted(open_session, work, *others, **arguments):
+    """Start `work` under the key k, and close its host once it has saved a checkpoint."""
+    session = await open_session(bus_preset(), plugins=[plugin(work, *others)], session="s")
+    caller = asyncio.create_task(session.call(work.name, arguments, key="k"))
+    await eventually(lambda: session.host.store.read("SELECT 1 FROM bus_requests WHERE checkpoint NOT NULL"))
+    await session.host.close()
+    assert code(await caller) == "CLOSED"
+
+
+def recoverable(recover):
+    @handler
+    async def deploy(ctx: Context, target: str):
+        await ctx.checkpoint({"ticket": 7})
+        await asyncio.Event().wait()
+
+    deploy.recover(recover)
+    return deploy
+
+
+@pytest.mark.parametrize("route", ["key", "message", "job_wait", "resume"])
+async def test_recover_gets_input_and_checkpoint_by_each_route_and_by_no_other(open_session, route):
+    recoveries = []
+
+    def recover(ctx: Context, target: str):
+        recoveries.append(ctx.request_id)
+        return [target, ctx.last_checkpoint]
+
+    deploy = recoverable(recover)
+    await interrupted(open_session, deploy, target="prod")
+    session = await open_session(bus_preset(), plugins=[plugin(deploy)], session="s")
+    assert "No host is working on it" in (await ask(session, "status", "k"))["message"]
+    assert (await session.call("job_output", {"job_id": "k"})).value["state"] == "running"
+    assert not recoveries
+
+    await {
+        "key": lambda: session.call("deploy", {"target": "prod"}, key="k"),
+        "message": lambda: send(session, request("k", "deploy", target="prod")),
+        "job_wait": lambda: session.call("job_wait", {"job_id": "k"}),
+        "resume": session.resume,
+    }[route]()
+
+    assert ((await ask(session, "result", "k"))["result"], recoveries) == (["prod", {"ticket": 7}], ["k"])
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (OutcomeUnknown("cannot tell"), ("unknown", "INTERRUPTED")),
+        (OSError(), ("unknown", "INTERRUPTED")),
+        (HandlerError("ROLLED_BACK", "it was"), ("failed", "ROLLED_BACK")),
+    ],
+)
+async def test_recover_can_give_up(open_session, error, expected):
+    async def recover(target: str):
+        raise error
+
+    deploy = recoverable(recover)
+    await interrupted(open_session, deploy, target="prod")
+    session = await open_session(bus_preset(), plugins=[plugin(deploy)], session="s")
+
+    snapshot = (await send(session, request("k", "deploy", target="prod"))).value
+    assert (snapshot["state"], snapshot["error"]) == expected
+
+
+async def test_recovery_passes_the_policy_of_that_moment(open_session):
+    recoveries = []
+    deploy = recoverable(lambda target: recoveries.append(target))
+    await interrupted(open_session, deploy, target="prod")
+    freeze = plugin(name="freeze", pre_execute=lambda call: hostbus.Deny("frozen") if call.tool == "deploy" else None)
+    session = await open_session(bus_preset(), plugins=[plugin(deploy), freeze], session="s")
+
+    await session.resume()
+
+    snapshot = await ask(session, "status", "k")
+    assert (snapshot["state"], "frozen" in snapshot["message"], recoveries) == ("unknown", True, [])
+
+
+async def test_a_recovered_handler_gets_its_finished_steps_back(open_session):
+    marks, lives = [], []
+
+    def mark(step: str):
+        marks.append(step)
+        return len(marks)
+
+    @handler(idempotent=True)
+    async def flow(ctx: Context):
+        lives.append(1)
+        steps = [await ctx.call("by_bus", {"step": "a"}), await ctx.call("plain", {"step": "b"})]
+        steps.append(await ctx.call("by_bus", {"step": "c"}, key="named"))
+        if len(lives) == 1:
+            await ctx.checkpoint(1)
+            await asyncio.Event().wait()
+        steps.append(await ctx.call("by_bus", {"step": "d"}))
+        return [[step.value, step.replayed] for step in steps]
+
+    others = handler(name="by_bus")(mark), hostbus.tool(name="plain")(mark)
+    await interrupted(open_session, flow, *others)
+    session = await open_session(bus_preset(), plugins=[plugin(flow, *others)], session="s")
+
+    assert (await session.call("flow", key="k")).value == [[1, True], [2, True], [3, True], [4, False]]
+    assert marks == ["a", "b", "c", "d"]
+
+
+async def test_cancelling_an_orphan_lets_its_handler_stop_the_outside_work(open_session):
+    stopped = []
+
+    async def recover(ctx: Context, target: str):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(ctx.cancel_requested)
+
+    deploy = recoverable(recover)
+    await interrupted(open_session, deploy, target="prod")
+    session = await open_session(bus_preset(), plugins=[plugin(deploy)], session="s")
+
+    await session.call("job_kill", {"job_id": "k"})
+
+    assert (await session.call("job_wait", {"job_id": "k"})).value["state"] == "cancelled"
+    assert stopped == [True]
+
+
+async def test_a_clean_shutdown_does_not_count_as_a_failed_recovery(open_session):
+    gates = Gates(idempotent=True, recovery_limit=1)
+    for life in range(1, 5):
+        session = await open_session(bus_preset(), plugins=[gates.plugin], session="s")
+        caller = asyncio.create_task(session.call("gated", {"name": "a"}, key="k"))
+        await eventually(lambda life=life: len(gates.started) == life)
+        await session.host.close()
+        assert code(await caller) == "CLOSED"
+
+
+async def test_hosts_on_one_store_join_see_and_cancel_each_others_requests(open_session):
+    gates = Gates()
+    owner, guest = [await open_session(bus_preset(concurrency=2), plugins=[gates.plugin], session="s") for _ in "ab"]
+    owned = {name: await submit(owner, request(name)) for name in ("joined", "running", "queued")}
+    gates.contexts["joined"].progress(30)
+    await eventually(lambda: guest.host.store.read("SELECT 1 FROM bus_requests WHERE progress = 30"))
+
+    assert (await ask(guest, "cancel", "queued"))["state"] == "cancelled"
+    assert (await ask(guest, "cancel", "running"))["cancelRequested"]
+    assert [(await owned[name].result)["state"] for name in ("queued", "running")] == ["cancelled"] * 2
+
+    joined = await submit(guest, request("joined"))
+    await eventually(lambda: guest.host.store.read("SELECT 1 FROM bus_guests"))
+    owned["joined"].result.cancel()  # Not the last caller.
+    await asyncio.wait([owned["joined"].result])
+    gates.open("joined")
+    assert (await joined.result)["result"] == "joined done"
+    assert gates.started == ["joined", "running"]
+
+
+async def test_hosts_that_race_for_keys_start_each_once(open_session):
+    gates = Gates()
+    names = [f"k{n}" for n in range(20)]
+    gates.open(*names, "other")
+    hosts = [await open_session(bus_preset(), plugins=[gates.plugin], session="s") for _ in range(3)]
+
+    results = await asyncio.gather(*(host.call("gated", {"name": name}, key=name) for name in names for host in hosts))
+    rivals = await asyncio.gather(
+        *(host.call("gated", {"name": name}, key="one") for host, name in zip(hosts, ["k0", "other"], strict=False))
+    )
+
+    assert [result.value for result in results] == [f"{name} done" for name in names for _ in hosts]
+    assert sorted(gates.started[:-1]) == sorted(names)
+    assert {code(result) for result in rivals} == {None, "REQUEST_CONFLICT"}
