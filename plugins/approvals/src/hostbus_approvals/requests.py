@@ -65,7 +65,9 @@ async def migrate(store: Store) -> None:
 async def waiting(store: Store) -> list[Request]:
     """The requests that nobody has answered, oldest first."""
     await migrate(store)
-    return [Request(*row) for row in store.read(f"{_REQUESTS} WHERE used_by IS NULL AND state = 'waiting' ORDER BY asked")]
+    return [
+        Request(*row) for row in store.read(f"{_REQUESTS} WHERE used_by IS NULL AND state = 'waiting' ORDER BY asked")
+    ]
 
 
 async def decide(store: Store, request_id: str, answer: Answer) -> Request:

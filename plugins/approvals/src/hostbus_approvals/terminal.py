@@ -17,7 +17,9 @@ _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDict
 
 
 def has_terminal() -> bool:
-    if os.name != "posix" or not all(stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+    if os.name != "posix" or not all(
+        stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr)
+    ):
         return False
     with suppress(OSError):  # Job control applies only to the controlling terminal.
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()  # Reading would stop a job in the background.

@@ -1,16 +1,16 @@
 """The policy as a plugin: from a call to its steps, and from the rules that fit them to a verdict."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, Literal
 lazy from difflib import get_close_matches
 
 import attrs
 
-from hostbus import Ask, Call, Deny, Host, Tool, hookimpl, in_thread
+from hostbus import Ask, Call, Deny, Host, Session, Tool, hookimpl, in_thread
 
-from .rules import Fit, Rule
+from .rules import Rule
 from .steps import File, Step
+from .wildcards import Fit
 lazy from .lines import steps_of
 
 _ENVELOPE = "execution_bus"
@@ -63,7 +63,7 @@ class Policy:
 
     @hookimpl
     async def hostbus_pre_execute(self, call: Call) -> Deny | Ask | None:
-        rules, default, workspace = self._rules, self.default, call.session.workspace
+        rules, default, session = self._rules, self.default, call.session
         if call.tool == _ENVELOPE and call.arguments["type"] == "request":
             # The handler's own call is judged next, so only a rule about the envelope itself applies here.
             rules = {setting: [rule for rule in rules[setting] if rule.tool == _ENVELOPE] for setting in rules}
@@ -74,8 +74,8 @@ class Policy:
             return None
         command = call.arguments.get("command")
         if isinstance(command, str) and any(_looks_into(rule, call.tool) for each in rules.values() for rule in each):
-            return await in_thread(lambda: _judge(call.tool, steps_of(command) or [None], rules, default, workspace))
-        return _judge(call.tool, [_file_of(call)], rules, default, workspace)
+            return await in_thread(lambda: _judge(call.tool, steps_of(command) or [None], rules, default, session))
+        return _judge(call.tool, [_file_of(call)], rules, default, session)
 
 
 def _looks_into(rule: Rule, tool: str) -> bool:
@@ -107,22 +107,24 @@ def _check(rule: Rule, tools: dict[str, Tool], host: Host) -> None:
 
 
 def _judge(
-    tool: str, steps: Sequence[Step | None], rules: dict[str, list[Rule]], default: str, workspace: Path
+    tool: str, steps: Sequence[Step | None], rules: dict[str, list[Rule]], default: str, session: Session
 ) -> Deny | Ask | None:
     """The strictest of the steps' verdicts."""
-    verdicts = [_judge_step(tool, step, rules, default, workspace) for step in dict.fromkeys(steps)]
+    verdicts = [_judge_step(tool, step, rules, default, session) for step in dict.fromkeys(steps)]
     return next((each for each in verdicts if isinstance(each, Deny)), None) or next(filter(None, verdicts), None)
 
 
 def _judge_step(
-    tool: str, step: Step | None, rules: dict[str, list[Rule]], default: str, workspace: Path
+    tool: str, step: Step | None, rules: dict[str, list[Rule]], default: str, session: Session
 ) -> Deny | Ask | None:
     def fitting(setting: str, fit: Fit) -> Rule | None:
-        return next((rule for rule in rules[setting] if rule.fit(tool, step, workspace) == fit), None)
+        return next((rule for rule in rules[setting] if rule.fit(tool, step, session) == fit), None)
 
     subject = step or f"the tool {tool}"
     if rule := fitting("deny", Fit.YES):
-        return Deny(f"the rule `{rule.text}` denies {subject}. Do not try it another way; tell the user if you need it.")
+        return Deny(
+            f"the rule `{rule.text}` denies {subject}. Do not try it another way; tell the user if you need it."
+        )
     if rule := fitting("ask", Fit.YES):
         return Ask(f"the rule `{rule.text}` asks about {subject}")
     if rule := fitting("deny", Fit.MAYBE) or fitting("ask", Fit.MAYBE):

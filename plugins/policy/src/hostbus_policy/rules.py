@@ -1,27 +1,22 @@
 """A rule, `TOOL` or `TOOL(PATTERN)`, and how well it fits a step."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator
-from enum import IntEnum
-from pathlib import Path
 
 import attrs
 
+from hostbus import Session
+
+from . import paths
 from .steps import Command, File, Step, Unclear
-from .wildcards import ANY, BREAK, MARKS, UNKNOWN, matches, might_match
+from .wildcards import ANY, BREAK, MARKS, Fit, matches, might_match
 
 _SHAPE = re.compile(r"([A-Za-z0-9_.:*-]+)(?:\((.*)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"[^"]*\"""")
 _VANISHING = re.compile(f"{BREAK}?{ANY}{BREAK}?")
 _MAX_OPTIONS = 32
-
-
-class Fit(IntEnum):
-    NO = 0
-    MAYBE = 1
-    YES = 2
+_MAX_PATH = 4096
 
 
 @attrs.frozen
@@ -54,16 +49,22 @@ class Rule:
     def names(self, tool: str) -> bool:
         return matches(self.tool, tool.lower())
 
-    def fit(self, tool: str, step: Step | None, workspace: Path) -> Fit:
+    def fit(self, tool: str, step: Step | None, session: Session) -> Fit:
         """*step* is `None` for a call that has neither a command nor a path."""
         if self.pattern is None:
             return Fit.YES if self.names(tool) else Fit.NO
         match step:
             case File() if self.tool == step.access or (self.names(tool) and not step.redirected):
-                return self._fit_path(self.pattern, step.path, workspace)
+                if self.restricts:
+                    return paths.fit(paths.widened(self.pattern, session.workspace), step.path, session)
+                return Fit.YES if paths.is_allowed(self.pattern, step.path, session) else Fit.NO
             case Command() if self.names(tool):
                 return self._fit_command(self.pattern, step)
-            case Unclear() if self.names(tool):
+            case Command() if self.tool == "read" and self.restricts:  # Such as `cat .env`.
+                patterns = paths.widened(self.pattern, session.workspace)
+                named = (word for word in step.words[1:] if len(word) < _MAX_PATH)
+                return Fit.MAYBE if any(paths.fit(patterns, word, session) == Fit.YES for word in named) else Fit.NO
+            case Unclear() if self.names(tool) or self.tool in ("read", "write"):
                 return Fit.MAYBE
         return Fit.NO
 
@@ -74,31 +75,14 @@ class Rule:
         possible = []
         if self.restricts and command.words:
             program, *arguments = command.words
-            for name in {program, program if ANY in program else program.rpartition("/")[2]}:
-                sure.append((name, *arguments))
-                possible += [(name, *rest) for rest in _past_options(arguments)]
+            keeps_folder = ANY in program or "/" in whole.partition(BREAK)[0]
+            name = program if keeps_folder else program.rpartition("/")[2]
+            sure = [(name, *arguments), (*command.variables, name, *arguments)]
+            possible = [(name, *rest) for rest in _past_options(arguments)]
         if any(matches(each, BREAK.join(words)) for each in patterns for words in sure):
             return Fit.YES
         texts = (_VANISHING.sub(ANY, BREAK.join(words)) for words in (*sure, *possible))
         return Fit.MAYBE if any(might_match(each, text) for text in texts for each in patterns) else Fit.NO
-
-    def _fit_path(self, pattern: str, path: str, workspace: Path) -> Fit:
-        is_known = not UNKNOWN.search(path)
-        if not self.restricts:
-            if not is_known:
-                return Fit.NO
-            real, inside = _real(path, workspace), os.path.join(workspace, "")
-            if "/" not in pattern and real.startswith(inside) and matches(pattern, os.path.basename(real)):
-                return Fit.YES
-            return Fit.YES if any(matches(each, real) for each in _anchored(pattern, workspace)) else Fit.NO
-        patterns = {each.casefold() for each in _restricting(pattern, workspace)}
-        if is_known:
-            paths = {_absolute(path, workspace).casefold(), _real(path, workspace).casefold()}
-        else:  # An unknown part may hold `../`, so nothing before it counts.
-            paths = {ANY + UNKNOWN.split(path)[-1].casefold()}
-        if any(matches(each, text) for each in patterns for text in paths):
-            return Fit.YES
-        return Fit.MAYBE if any(might_match(each, text) for each in patterns for text in paths) else Fit.NO
 
 
 def _past_options(arguments: list[str]) -> Iterator[list[str]]:
@@ -110,26 +94,3 @@ def _past_options(arguments: list[str]) -> Iterator[list[str]]:
         if not word.startswith("-") and not (index and arguments[index - 1].startswith("-")):
             return
         yield arguments[index + 1 :]
-
-
-def _absolute(path: str, workspace: Path) -> str:
-    return os.path.normpath(os.path.join(workspace, os.path.expanduser(path)))
-
-
-def _real(path: str, workspace: Path) -> str:
-    return os.path.realpath(os.path.join(workspace, os.path.expanduser(path)))
-
-
-def _anchored(pattern: str, workspace: Path) -> set[str]:
-    whole = _absolute(pattern + "*" * pattern.endswith("/"), workspace)
-    return {whole, whole.replace("/**/", "/")}
-
-
-def _restricting(pattern: str, workspace: Path) -> set[str]:
-    """Also a bare name in any folder, wherever the pattern's own links lead, and all that a matching folder holds."""
-    pattern = pattern.rstrip("/") or "/"
-    patterns = _anchored(pattern, workspace)
-    patterns |= {os.path.realpath(each) for each in patterns}
-    if "/" not in (name := pattern.removeprefix("**/")):
-        patterns.add(f"*/{name}")
-    return patterns | {os.path.join(each, "*") for each in patterns}

@@ -1,6 +1,7 @@
 """Matching a rule's pattern against text, parts of which are known only when the command runs."""
 
 import re
+from enum import Enum
 
 # Control characters mark what is not literal. A line that holds one of them is not judged.
 ANY = "\x00"  # Any text. In a command it may be any number of words.
@@ -8,6 +9,12 @@ PART = "\x01"  # Any text within one word.
 BREAK = "\x02"  # Between two words.
 MARKS = re.compile(f"[{ANY}{PART}{BREAK}]")
 UNKNOWN = re.compile(f"[{ANY}{PART}]")
+
+
+class Fit(Enum):
+    NO = "no"
+    MAYBE = "maybe"
+    YES = "yes"
 
 
 def matches(pattern: str, text: str) -> bool:

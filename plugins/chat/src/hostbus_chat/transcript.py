@@ -1,0 +1,73 @@
+"""What is shown above the input: finished lines scroll away, and the rest is redrawn in place."""
+
+import asyncio
+
+from prompt_toolkit.application import get_app, in_terminal
+
+from hostbus import CallFinished, ModelFinished, Progress, TextArrived
+from hostbus.display import Display
+from hostbus.terminal import printable, say
+
+_BAR_WIDTH = 20
+
+
+class Transcript(Display):
+    """A display that shares the screen with an input field, and so has to print through it."""
+
+    def __init__(self) -> None:
+        super().__init__(calls=True)
+        self.open_line = ""  # The end of a reply that is still arriving.
+        self.last_text = ""
+        self._arrived: list[str] = []
+        self._jobs: dict[str, Progress] = {}
+        self._unprinted: list[object] = []
+        self._has_news = asyncio.Event()
+
+    async def hear(self, event: object) -> None:
+        match event:
+            case TextArrived(text=text):
+                self._arrived.append(text)
+                lines, newline, self.open_line = (self.open_line + text).rpartition("\n")
+                if newline:
+                    self.add(lines.removesuffix("\r"))
+            case Progress():
+                self._jobs[event.call.id] = event
+            case ModelFinished():
+                self.last_text = "".join(self._arrived)
+                self.end_reply()
+                self.add(event)
+            case CallFinished():
+                self._jobs.pop(event.call.id, None)
+                self.add(event)
+            case _:
+                self.add(event)
+        get_app().invalidate()
+
+    def add(self, item: object) -> None:
+        """Print text, or what a plain display makes of an event."""
+        self._unprinted.append(item)
+        self._has_news.set()
+
+    def end_reply(self) -> None:
+        if self.open_line:
+            self.add(self.open_line)
+        self.open_line, self._arrived = "", []
+        self._jobs.clear()  # No event marks the end of a background job. One that still runs reports again.
+
+    def bars(self) -> str:
+        return "\n".join(
+            f"{job.call.tool} {'━' * round(job.percent * _BAR_WIDTH / 100):·<{_BAR_WIDTH}} {job.percent:3.0f}% "
+            + " ".join(printable(job.text).split())
+            for job in self._jobs.values()
+        )
+
+    async def keep_printing(self) -> None:
+        while await self._has_news.wait():
+            await self.print_news()
+
+    async def print_news(self) -> None:
+        async with in_terminal():
+            self._has_news.clear()
+            items, self._unprinted = self._unprinted, []
+            for item in items:
+                say(item) if isinstance(item, str) else await super().hear(item)
