@@ -1,6 +1,19 @@
 """The sandbox: one boundary for commands and file tools."""
 
 from .boundary import Boundary, Mode
-from .plugin import Sandbox, boundary_of, sandbox_of
+from .guards import Guards, restore
+from .launch import Backend, Launch
+from .plugin import Access, Sandbox, boundary_of, sandbox_of
 
-__all__ = ["Boundary", "Mode", "Sandbox", "boundary_of", "sandbox_of"]
+__all__ = [
+    "Access",
+    "Backend",
+    "Boundary",
+    "Guards",
+    "Launch",
+    "Mode",
+    "Sandbox",
+    "boundary_of",
+    "restore",
+    "sandbox_of",
+]

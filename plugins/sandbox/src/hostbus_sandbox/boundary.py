@@ -1,5 +1,6 @@
 """What a session's tools may read and write. The file tools and the sandbox's back end both follow it."""
 
+import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Literal
 import attrs
 
 from .git import is_control_by_name
-from .paths import depth_of_nearest, is_within, real
+from .guards import Guards
+from .paths import AnyPath, Resolver, as_path, depth_of_nearest, is_within, real
 from .places import TMP
 
 type Mode = Literal["read-only", "workspace-write", "full-access"]
@@ -25,20 +27,32 @@ class Boundary:
     hidden: tuple[Path, ...] = ()
     readable: tuple[Path, ...] = ()  # Visible even inside a hidden folder, or the machine's /tmp.
     writable: tuple[Path, ...] = ()
-    _find_controls: Callable[[], Iterable[Path]] = tuple
+    _find_controls: Callable[[], Iterable[str]] = tuple
 
     @cached_property
-    def controls(self) -> dict[Path, Path]:
-        """Presets, git hooks and git configuration, present or not: the name that each is used by, and its real path."""
-        return {path: real(path) for path in self._find_controls()}
+    def _controls(self) -> tuple[list[str], dict[str, str]]:
+        resolver = Resolver()
+        return sorted({resolver.real(path) for path in self._find_controls()}), resolver.links
 
-    def is_hidden(self, path: Path) -> bool:
+    @cached_property
+    def protected(self) -> tuple[Path, ...]:
+        """The presets, git hooks and git configuration in writable folders, whether or not they exist."""
+        return tuple(as_path(path) for path in self._controls[0] if self.is_in_writable_folder(path))
+
+    @cached_property
+    def guards(self) -> Guards:
+        """What `restore` must see to after a command: the absent protected paths, and the links to protected ones."""
+        links = {path: target for path, target in self._controls[1].items() if self.is_in_writable_folder(path)}
+        return links | {str(path): None for path in self.protected if not os.path.lexists(path)}
+
+    def is_hidden(self, path: AnyPath) -> bool:
         """Whether the real *path* is out of sight."""
         depth = depth_of_nearest(path, self.hidden)
         return depth > 0 and depth >= depth_of_nearest(path, (*self.readable, *self.writable, self.temporary))
 
-    def is_in_writable_folder(self, path: Path) -> bool:
-        return depth_of_nearest(path, self.writable) > 0 and not self.is_hidden(path)
+    def is_in_writable_folder(self, path: AnyPath) -> bool:
+        depth = depth_of_nearest(path, self.writable)
+        return depth > 0 and depth > depth_of_nearest(path, self.hidden)
 
     def refusal(self, path: Path, *, write: bool) -> str | None:
         """Why *path* may not be read or written, or `None` if it may. It is judged with its links resolved."""
@@ -55,20 +69,26 @@ class Boundary:
             return None
         if not self.is_in_writable_folder(path):
             return f"{path} is outside the workspace {self.workspace}"
-        if is_control_by_name(path) or depth_of_nearest(path, self.controls.values()):
+        if is_control_by_name(path) or depth_of_nearest(path, self.protected):
             return f"{path} is protected: presets, git hooks and git's configuration are for the user to change"
         return None
 
-    def locate(self, path: str | Path) -> Path:
+    def locate(self, path: AnyPath) -> Path:
         """The real path of what a command calls *path*: relative to the workspace, and with the session's own /tmp.
 
-        A file that only the machine's /tmp has is found there.
+        A file or folder that only the machine's /tmp has is found there.
         """
-        found = real(self.workspace / path)
-        shared = (*self.readable, *self.writable, self.temporary)
-        if self.mode == "full-access" or not is_within(found, TMP) or depth_of_nearest(found, shared) >= len(str(TMP)):
+        named = self.workspace / path
+        found = real(named)
+        shared = depth_of_nearest(found, (*self.readable, *self.writable, self.temporary)) >= len(str(TMP))
+        if self.mode == "full-access" or shared or not is_within(found, TMP):
             return found
-        if not is_within(self.workspace / path, TMP) or is_within(self.workspace / path, self.workspace):
+        if not is_within(named, TMP) or is_within(named, self.workspace):
             return found  # A link led there, and must not seem to lead elsewhere.
-        own = real(self.temporary / found.relative_to(TMP))
-        return own if own.exists() or not found.exists() else found
+        inner = found.relative_to(TMP)
+        for part in (inner, *inner.parents)[:-1]:
+            if os.path.lexists(self.temporary / part):
+                break
+            if os.path.lexists(TMP / part):
+                return found
+        return real(self.temporary / inner)

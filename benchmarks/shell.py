@@ -1,0 +1,124 @@
+"""Time `bash` beside its floors: `true` beside bare bubblewrap, and 1 GB of output beside `cat` to a file.
+
+Run it as `python benchmarks/shell.py`. It needs bubblewrap, git and 2 GB of free disk.
+"""
+
+import argparse
+import asyncio
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import hostbus
+from hostbus_sandbox import sandbox_of
+
+type Timer = Callable[[], Awaitable[float]]
+
+GIGABYTE = 10**9
+
+
+class Abstainer:
+    @hostbus.hookimpl
+    async def hostbus_pre_execute(self, call: hostbus.Call) -> None:
+        return None
+
+
+async def medians(rounds: int, *timers: Timer) -> list[float]:
+    """The timers take turns, so that a change in the machine's load reaches them all."""
+    samples = [[await timer() for timer in timers] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
+
+
+def timing_bash(session: hostbus.Session, command: str, check: Callable[[str], bool]) -> Timer:
+    async def timer() -> float:
+        started = time.perf_counter()
+        result = await session.call("bash", {"command": command})
+        elapsed = time.perf_counter() - started
+        assert result.ok, result
+        assert result.value["exit_code"] == 0
+        assert check(result.value["output"])
+        return elapsed
+
+    return timer
+
+
+async def time_true(session: hostbus.Session, rounds: int) -> None:
+    async def bubblewrap() -> float:
+        with await sandbox_of(session.host).launch(session, ["bash", "-c", "true"]) as launch:
+            started = time.perf_counter()
+            subprocess.run(launch.argv, env=launch.env, pass_fds=launch.fds, check=True)
+            return time.perf_counter() - started
+
+    ours, floor = await medians(rounds, timing_bash(session, "true", lambda output: not output), bubblewrap)
+    print(f"true    bash {ours * 1e3:.1f} ms, bubblewrap {floor * 1e3:.1f} ms: {ours / floor:.2f}x (target 1.75x)")
+
+
+def peak_memory(marker: str) -> float:
+    """In MiB: the peaks of this process and of its supervisors, whose environment has *marker*."""
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if process.name == str(os.getpid()) or marker.encode() in (process / "environ").read_bytes():
+                total += sum(map(int, re.findall(r"VmHWM:\s+(\d+)", (process / "status").read_text())))
+        except OSError:
+            continue
+    return total / 1024
+
+
+async def time_gigabyte(session: hostbus.Session, rounds: int, marker: str) -> None:
+    source, copy = session.workspace / "source", session.workspace / "copy"
+    with source.open("wb") as file:
+        for _ in range(GIGABYTE // 10**6):
+            file.write((b"x" * 99 + b"\n") * 10**4)
+        os.fsync(file)
+
+    async def cat() -> float:
+        with copy.open("wb") as file:
+            started = time.perf_counter()
+            subprocess.run(["cat", source], stdout=file, check=True)
+            elapsed = time.perf_counter() - started
+        assert copy.stat().st_size == GIGABYTE
+        copy.unlink()
+        return elapsed
+
+    def accounts_for_all(output: str) -> bool:
+        head, left_out, tail = re.split(r"\[(\d+) bytes left out.*\n", output)
+        return len(head) + int(left_out) + len(tail) == GIGABYTE
+
+    before = peak_memory(marker)
+    ours, floor = await medians(rounds, timing_bash(session, "cat source", accounts_for_all), cat)
+    print(f"1 GB    bash {ours:.2f} s, cat to a file {floor:.2f} s: {ours / floor:.2f}x (target 1.5x)")
+    print(f"memory  {peak_memory(marker) - before:.1f} MiB more than for `true`, host and supervisor (target 30 MiB)")
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=300, help="runs of `true`")
+    parser.add_argument("--large-rounds", type=int, default=5, help="runs of 1 GB; 0 leaves them out")
+    parser.add_argument("--workspace", type=Path, help="where to run `true`; a new repository by default")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        subprocess.run(["git", "init", "--quiet", folder / "workspace"], check=True)
+        (preset := folder / "preset.yaml").write_text("plugins: {bus: true, sandbox: true, shell: true}")
+        # Supervisors leave the process tree, but they inherit this variable.
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), name]))
+        async with hostbus.open_host(
+            preset,
+            home=folder / "home",
+            workspace=options.workspace or folder / "workspace",
+            plugins=[Abstainer(), Abstainer()],  # With the shell's own, three policy hooks.
+        ) as host:
+            session = await host.session()
+            await time_true(session, options.rounds)
+            if options.large_rounds and not options.workspace:
+                await time_gigabyte(session, options.large_rounds, name)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
