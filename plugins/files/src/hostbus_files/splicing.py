@@ -18,7 +18,8 @@ class Matches:
 
     def __init__(self, text: bytes, old: bytes) -> None:
         self._text, self._old = text, old
-        self._plain = text.replace(b"\r\n", b"\n") if b"\n" in old and b"\r" not in old else text
+        loosely = b"\n" in old and b"\r" not in old and b"\r" in text
+        self._plain = text.replace(b"\r\n", b"\n") if loosely else text
         self._first = self._plain.find(old)
 
     def __len__(self) -> int:
@@ -57,7 +58,7 @@ class Matches:
 
 def splice(text: bytes, spans: Iterator[Span], new: bytes, *, verbatim: bool = False) -> bytes:
     """Put *new* at each span. Unless *verbatim*, its lines end as those that it replaces did."""
-    lines = [new] if verbatim or b"\r\n" not in text else re.split(rb"(?<!\r)\n", new)
+    lines = [new] if verbatim or b"\r" not in text else re.split(rb"(?<!\r)\n", new)
     view, result, done = memoryview(text), BytesIO(), 0
     newline = -1
     for start, end in spans:
