@@ -17,7 +17,7 @@ from typing import Literal
 
 import attrs
 
-from hostbus import Call
+from hostbus import Session
 
 _RECHECK_SECONDS = 5  # Not every system's event loop reports that a FIFO has closed.
 
@@ -36,8 +36,8 @@ class JobFolder:
     path: Path
 
     @classmethod
-    def of(cls, call: Call) -> JobFolder:
-        return cls(call.session.folder / "shell" / call.id)
+    def of(cls, session: Session, unique_id: str) -> JobFolder:
+        return cls(session.folder / "shell" / unique_id)
 
     def create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

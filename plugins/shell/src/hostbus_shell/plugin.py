@@ -91,7 +91,7 @@ def _bash_handler(runner: Runner, rights: Rights) -> Handler:
 
     @bash.output
     async def read_page(call: Call, offset: int) -> Output:
-        return Log(JobFolder.of(call)).page(offset)
+        return Log(JobFolder.of(call.session, call.id)).page(offset)
 
     return bash
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from functools import partial
 from typing import Any
 lazy import shutil
@@ -45,7 +46,7 @@ class Runner:
         self._supervisors.close()
 
     async def run(self, ctx: Context, request: Request, *, recovering: bool) -> dict[str, Any]:
-        job = JobFolder.of(ctx.origin)
+        job = JobFolder.of(ctx.origin.session, ctx.unique_id)
         try:
             if recovering and job.is_alive():
                 await self._follow(ctx, job, request)
@@ -60,7 +61,8 @@ class Runner:
                 raise
         ending = job.ending()
         if ending and ending.size > _LARGE_LOG_BYTES:
-            await asyncio.shield(in_thread(partial(job.drop_older_logs, self._log_bytes)))
+            with suppress(asyncio.CancelledError, OSError):  # The command has ended, and its result stands.
+                await in_thread(partial(job.drop_older_logs, self._log_bytes))
         return self._report(ctx, job, ending, request)
 
     async def _follow(self, ctx: Context, job: JobFolder, request: Request) -> None:
