@@ -1,0 +1,175 @@
+"""One task for another agent: start it, prompt it, answer its permission requests, and stop it."""
+
+import asyncio
+import os
+import tempfile
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import acp
+from acp import schema
+
+from hostbus import ConfigError, HostbusError, Postponed, describe
+from hostbus_bus import Context, HandlerError, OutcomeUnknown
+from hostbus_mcp_client import expanded
+
+from . import permissions
+from .agents import Agent
+from .updates import identity
+
+_STOP_SECONDS = 2  # With the SDK's waits for the process to end, this must fit the bus's grace period.
+_EXIT_SECONDS = 1
+_LAST_WORDS_BYTES = 4000
+_CHECK_FIRST = "It may have done part of the task, and it was not started again. Check before you repeat it."
+
+
+async def delegate(ctx: Context, name: str, agent: Agent, prompt: str) -> dict[str, Any]:
+    if not prompt.strip():
+        raise HandlerError("INVALID_INPUT", "The prompt is empty. Say what the agent should do.")
+    client = _Client(ctx)
+    async with AsyncExitStack() as stack:
+        stderr = stack.enter_context(tempfile.TemporaryFile("a+b"))
+        try:
+            async with asyncio.timeout(agent.start_timeout):
+                connection = await _start(stack, client, agent, ctx, stderr.fileno())
+                session_id = (await connection.new_session(cwd=str(ctx.workspace), mcp_servers=[])).session_id
+        except (OSError, ValueError, ConfigError, acp.RequestError) as error:
+            reason = f"no answer in {agent.start_timeout:g} s" if isinstance(error, TimeoutError) else _reason(error)
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+            error.add_note(f"Its stderr ended: {stderr.read().decode(errors='replace')}")
+            advice = f"Tell the user; `hostbus jobs show {ctx.request_id}` has what it printed."
+            raise HandlerError("ACP_UNAVAILABLE", f"The agent {name} did not start ({reason}). {advice}") from error
+        stop_reason = await _take_turn(connection, session_id, client, name, prompt)
+    value = {"text": "".join(client.text).strip(), "stop_reason": stop_reason}
+    return value | ({"refused": client.refused} if client.refused else {})
+
+
+async def _start(stack: AsyncExitStack, client: Any, agent: Agent, ctx: Context, stderr: int) -> acp.Agent:
+    connection, _ = await stack.enter_async_context(
+        acp.spawn_agent_process(
+            client,
+            *map(expanded, (agent.command, *agent.args)),
+            env={name: expanded(text) for name, text in agent.env.items()},
+            cwd=ctx.workspace,
+            transport_kwargs={"stderr": stderr, "shutdown_timeout": _EXIT_SECONDS},
+        )
+    )
+    greeting = await connection.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=identity())
+    if greeting.protocol_version != acp.PROTOCOL_VERSION:
+        raise ValueError(f"it speaks version {greeting.protocol_version} of ACP, not {acp.PROTOCOL_VERSION}")
+    return connection
+
+
+async def _take_turn(connection: acp.Agent, session_id: str, client: _Client, name: str, prompt: str) -> str:
+    turn = asyncio.create_task(connection.prompt(session_id=session_id, prompt=[schema.TextContentBlock(text=prompt)]))
+    try:
+        await asyncio.wait([turn, client.unanswered], return_when=asyncio.FIRST_COMPLETED)
+    except asyncio.CancelledError:
+        if not await _stop(connection, session_id, client, turn):
+            message = f"The agent {name} did not confirm that it stopped, so its process was ended. {_CHECK_FIRST}"
+            raise OutcomeUnknown(message, "CANCELLATION_UNCONFIRMED") from None
+        if turn.result().stop_reason == "cancelled":
+            raise
+    if client.unanswered.done():
+        await _stop(connection, session_id, client, turn)
+        postponed = client.unanswered.result()
+        message = f"The agent {name} was stopped at a step that nobody could approve; what it did before that stays."
+        raise HandlerError(postponed.code, f"{message}\n{postponed.message}")
+    try:
+        return turn.result().stop_reason
+    except acp.RequestError as error:
+        raise HandlerError("ACP_FAILED", f"The agent {name} failed: {_reason(error)}. {_CHECK_FIRST}") from error
+    except (OSError, ValueError) as error:
+        message = f"The agent {name} ended without an answer ({_reason(error)}). {_CHECK_FIRST}"
+        raise OutcomeUnknown(message, "ACP_CONNECTION_LOST") from error
+
+
+async def _stop(connection: acp.Agent, session_id: str, client: _Client, turn: asyncio.Task[Any]) -> bool:
+    """Whether the agent ended its turn when asked."""
+    try:
+        with suppress(OSError, ValueError, acp.RequestError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                if not turn.done():
+                    await connection.cancel(session_id=session_id)
+                client.withdraw_questions()
+                await turn
+                return True
+        return False
+    finally:
+        turn.cancel()
+
+
+def _reason(error: Exception) -> str:
+    details = error.data if isinstance(error, acp.RequestError) else None
+    return f"{describe(error)}{f' {details}' if details else ''}"[:1000]
+
+
+class _Client:
+    """Our side of the connection. It offers the agent no files and no terminal."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.text: list[str] = []
+        self.refused: list[str] = []
+        self.unanswered: asyncio.Future[Postponed] = asyncio.get_running_loop().create_future()
+        self._ctx = ctx
+        self._tool_calls: dict[str, dict[str, Any]] = {}
+        self._questions: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                self.text.append(text)
+            case schema.ToolCallStart():
+                self._note(update)
+                self._ctx.progress(0, update.title)
+                if self.text and self.text[-1] != "\n\n":
+                    self.text.append("\n\n")
+            case schema.ToolCallProgress(status="completed" | "failed"):
+                self._tool_calls.pop(update.tool_call_id, None)
+            case schema.ToolCallProgress():
+                self._note(update)
+
+    def _note(self, update: Any) -> dict[str, Any]:
+        """A permission request may give no more than the id of a call that was described before."""
+        known = self._tool_calls.setdefault(update.tool_call_id, {})
+        known |= update.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return known
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
+    ) -> schema.RequestPermissionResponse:
+        # Never "always": one answer must not cover requests that the policy has not seen.
+        offered = {option.kind: option.option_id for option in options}
+        kind = None if self._stopping else await self._decide(dict(self._note(tool_call)), "allow_once" in offered)
+        if kind in offered:
+            return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=offered[kind]))
+        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome())
+
+    async def _decide(self, tool_call: dict[str, Any], can_allow_once: bool) -> Any:
+        title = tool_call.get("title", "A request")
+        if not can_allow_once:
+            self.refused.append(f"{title}: the agent offered no way to allow it just once.")
+            return "reject_once"
+        question = asyncio.create_task(permissions.authorize(self._ctx.origin, tool_call))
+        self._questions.add(question)
+        question.add_done_callback(self._questions.discard)
+        try:
+            await question
+        except asyncio.CancelledError:
+            if self._stopping:
+                return None
+            raise
+        except Postponed as postponed:
+            if not self.unanswered.done():
+                self.unanswered.set_result(postponed)
+            return None
+        except HostbusError as refusal:
+            self.refused.append(f"{title}: {refusal.message}")
+            return "reject_once"
+        return None if self._stopping else "allow_once"
+
+    def withdraw_questions(self) -> None:
+        self._stopping = True
+        for question in self._questions:
+            question.cancel()

@@ -1,0 +1,117 @@
+"""The agent's side of ACP: the requests of an editor."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from acp import PROTOCOL_VERSION, Client, RequestError, schema
+
+from hostbus import ConfigError, HostbusError, home_folder, open_store, require_session
+from hostbus.commands.work import preset_for
+from hostbus_mcp_client import McpClient, Server
+
+from . import updates
+from .threads import Thread
+
+
+class AcpServer:
+    _editor: Client
+
+    def __init__(self, preset: str | None, models: Sequence[str]) -> None:
+        self._preset = preset
+        self._models = models
+        self._threads: dict[str, Thread] = {}
+        self._loading = asyncio.Lock()
+
+    def on_connect(self, conn: Client) -> None:
+        self._editor = conn
+
+    async def close(self) -> None:
+        threads, self._threads = self._threads, {}
+        for outcome in await asyncio.gather(*(each.close() for each in threads.values()), return_exceptions=True):
+            if outcome:
+                raise outcome
+
+    async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
+        capabilities = schema.AgentCapabilities(
+            load_session=True,
+            prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
+            mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+            session_capabilities=schema.SessionCapabilities(close=schema.SessionCloseCapabilities()),
+        )
+        return schema.InitializeResponse(
+            protocol_version=PROTOCOL_VERSION, agent_capabilities=capabilities, agent_info=updates.identity()
+        )
+
+    async def new_session(self, cwd: str, mcp_servers: Sequence[Any] = (), **_: Any) -> schema.NewSessionResponse:
+        with _reported():
+            thread = await self._open(cwd, None, mcp_servers)
+        return schema.NewSessionResponse(session_id=thread.session.id)
+
+    async def load_session(self, cwd: str, session_id: str, mcp_servers: Sequence[Any] = (), **_: Any) -> None:
+        async with open_store(home_folder()) as store:
+            try:
+                require_session(store, session_id)
+            except ConfigError:
+                raise RequestError.session_not_found(session_id) from None
+        with _reported():
+            async with self._loading:
+                thread, workspace = self._threads.get(session_id), _folder(cwd)
+                if thread is None or thread.session.workspace != workspace:
+                    await self.close_session(session_id)
+                    thread = await self._open(cwd, session_id, mcp_servers)
+        await thread.replay()
+        if thread.session.workspace != workspace:
+            notice = f"\n\n[This session has unfinished work in {thread.session.workspace}, so it stays there.]"
+            await thread.send(updates.agent_text(notice))
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        if thread := self._threads.pop(session_id, None):
+            thread.cancel()
+            await thread.close()
+
+    async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> schema.PromptResponse:
+        if session_id not in self._threads:
+            raise RequestError.session_not_found(session_id)
+        with _reported():
+            stop_reason = await self._threads[session_id].take_turn(updates.prompt_text(prompt))
+        return schema.PromptResponse(stop_reason=stop_reason)
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if thread := self._threads.get(session_id):
+            thread.cancel()
+
+    async def _open(self, cwd: str, session_id: str | None, mcp_servers: Sequence[Any] | None) -> Thread:
+        plugins = [McpClient.verbatim({each.name: _server(each) for each in mcp_servers})] if mcp_servers else []
+        thread = Thread(self._editor, self._models)
+        await thread.open(await preset_for(self._preset, session_id), _folder(cwd), session_id, plugins)
+        self._threads[thread.session.id] = thread
+        return thread
+
+
+def _folder(cwd: str) -> Path:
+    if not Path(cwd).is_absolute():
+        raise ConfigError(f"cwd must be an absolute path, unlike {cwd!r}.")
+    return Path(cwd).resolve()
+
+
+def _server(given: Any) -> Server:
+    match given:
+        case schema.McpServerStdio() if given.command:
+            env = {each.name: each.value for each in given.env}
+            return Server(command=given.command, args=tuple(given.args), env=env)
+        case schema.HttpMcpServer() | schema.SseMcpServer() if given.url:
+            return Server(url=given.url, headers={each.name: each.value for each in given.headers}, type=given.type)
+    raise ConfigError(f"The MCP server {given.name} has neither a command nor a URL.")
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Editors show an error's message, so ours goes there."""
+    try:
+        yield
+    except HostbusError as error:
+        kind = RequestError.invalid_params() if isinstance(error, ConfigError) else RequestError.internal_error()
+        raise RequestError(kind.code, error.message, {"code": error.code}) from error

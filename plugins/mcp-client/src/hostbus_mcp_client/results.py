@@ -1,0 +1,65 @@
+"""An MCP result as a handler's value."""
+
+import base64
+import hashlib
+import json
+import mimetypes
+from pathlib import Path
+from typing import Any
+
+from mcp import types
+
+from hostbus_bus import HandlerError
+
+
+def value_of(result: types.CallToolResult, folder: Path) -> Any:
+    """The text, or the structured content, or both if the text says more. Binary content is saved in *folder*."""
+    texts = [_text(block, folder) for block in result.content]
+    text, structured = "\n".join(texts), result.structured_content
+    if result.is_error:
+        details = text or (structured and json.dumps(structured, ensure_ascii=False))
+        raise HandlerError("MCP_TOOL_ERROR", details or "The tool failed, and gave no reason.")
+    if structured is None:
+        return text
+    return structured if _repeats(texts, structured) else {"structured": structured, "text": text}
+
+
+def _repeats(texts: list[str], structured: Any) -> bool:
+    """Servers repeat structured content as text for old clients. They wrap a value that is no object as `result`."""
+    bare = structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
+    return any(said in ([], [structured], [bare], bare) for said in (texts, list(map(_parsed, texts))))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError, RecursionError:
+        return text
+
+
+def _text(block: types.ContentBlock, folder: Path) -> str:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ResourceLink():
+            return f"[Resource {block.name} at {block.uri}{f': {block.description}' if block.description else ''}]"
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return f"[Resource {resource.uri}]\n{resource.text}"
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
+            return f"[Resource {blob.uri}: {_saved(blob.blob, blob.mime_type, folder)}]"
+        case _:
+            assert isinstance(block, types.ImageContent | types.AudioContent)
+            return f"[{_saved(block.data, block.mime_type, folder)}]"
+
+
+def _saved(encoded: str, mime_type: str | None, folder: Path) -> str:
+    """A model reads only text, and base64 would fill its context for nothing."""
+    mime_type = mime_type or "application/octet-stream"
+    try:
+        data = base64.b64decode(encoded)
+        path = folder / f"{hashlib.sha256(data).hexdigest()[:16]}{mimetypes.guess_extension(mime_type) or '.bin'}"
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    except (ValueError, OSError) as error:  # The call did run, so the rest of its result must get through.
+        return f"{mime_type} that could not be saved: {error}"
+    return f"{mime_type}, {len(data)} bytes, saved as {path}"
