@@ -228,3 +228,24 @@ async def test_a_session_changes_preset_only_while_blank(open_session):
 
     with pytest.raises(hostbus.ConfigError, match="only while it is blank"):
         await open_session({}, session="s")
+
+
+async def test_a_turn_stops_at_its_token_budget_with_every_call_answered(open_session):
+    session = await open_session({"token_budget": 100}, plugins=[plugin(echo)])
+    model = ScriptedModel([Reply(uses=(use("echo", {"text": "a"}),), usage=Usage(1, 45, 5))] * 5)
+
+    with pytest.raises(ModelError, match="after 100 tokens") as stop:
+        await session.run("go", model=model)
+
+    assert (stop.value.code, len(model.requests), session.log.open_calls()) == ("TOKEN_BUDGET", 2, [])
+
+
+async def test_a_summary_never_parts_a_call_from_its_result(open_session):
+    def compact(request):
+        return hostbus.Summary("in short", keep=1) if len(request.messages) == 4 else None
+
+    session = await open_session({}, plugins=[plugin(echo, compact=compact)])
+    model = ScriptedModel([[use("echo", {"text": "a"}), use("echo", {"text": "b"})], "done"])
+    await session.run("go", model=model)
+
+    assert [each.text for each in model.requests[1].messages] == ["in short", "", "a", "b"]

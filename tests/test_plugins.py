@@ -90,7 +90,7 @@ class Wrapper:
         (plugin(opaque), "plugin trial: 'opaque' is not a tool"),
         (plugin(hostbus.tool(name="job_wait")(lambda: 1)), "plugin trial: there is already a tool named 'job_wait'"),
         (plugin(register_tools=lambda: 1 / 0), "plugin trial: ZeroDivisionError"),
-        (plugin(register_handlers=list), "plugin trial: .*the plugin that declares it is off"),
+        (plugin(register_handlers=lambda: None), "plugin trial: .*the plugin that declares it is off"),
     ],
 )
 async def test_a_faulty_plugin_stops_its_preset_and_is_named(open_session, faulty, message):

@@ -5,15 +5,24 @@ import logging
 import pluggy
 
 lazy from .agent import Answer
-lazy from .calls import ID_RULE, MAX_RESULT_BYTES, Ask, Call, Deny, Failure, Result, is_id, iso_time
+lazy from .calls import ID_RULE, MAX_RESULT_BYTES, Ask, Call, Deny, Failure, Result, is_id, iso_time, new_id
 lazy from .convert import Bounds, Invalid, suggest
 lazy from .documents import Document, read_yaml
 lazy from .errors import ConfigError, HostbusError, ModelError, Postponed, StoreError, ToolError, describe
-lazy from .events import CallFinished, CallStarted, ModelFinished, Observer, Progress, TextArrived
+lazy from .events import (
+    CallFinished,
+    CallStarted,
+    ModelFinished,
+    Observer,
+    Progress,
+    TextArrived,
+    TurnFinished,
+    TurnStarted,
+)
 lazy from .excerpts import excerpt
 lazy from .host import Host, open_host
 lazy from .jobs import Job
-lazy from .models import Message, Model, ModelRequest, Prompt, Reply, ToolOffer, ToolOutput, ToolUse, Usage
+lazy from .models import Message, Model, ModelRequest, Prompt, Reply, Summary, ToolOffer, ToolOutput, ToolUse, Usage
 lazy from .pipeline import JsonText, bind
 lazy from .schema import Signature
 lazy from .session import Session
@@ -61,12 +70,15 @@ __all__ = [
     "Signature",
     "Store",
     "StoreError",
+    "Summary",
     "TextArrived",
     "Tool",
     "ToolError",
     "ToolOffer",
     "ToolOutput",
     "ToolUse",
+    "TurnFinished",
+    "TurnStarted",
     "Usage",
     "bind",
     "describe",
@@ -77,6 +89,7 @@ __all__ = [
     "in_thread",
     "is_id",
     "iso_time",
+    "new_id",
     "open_host",
     "open_store",
     "read_yaml",

@@ -11,14 +11,16 @@ import attrs
 from .calls import Call, Result, iso_time
 from .conversation import Conversation, Wanted, wire_name
 from .errors import ConfigError, HostbusError, ModelError, StoreError
-from .events import ModelFinished, TextArrived
+from .events import ModelFinished, TextArrived, TurnFinished, TurnStarted
 from .excerpts import excerpt
-from .models import Model, ModelRequest, Reply, ToolOffer, ToolOutput, Usage
+from .models import Model, ModelRequest, ToolOffer, ToolOutput, Usage
 from .owners import process_of
 from .pipeline import JsonText
 from .session import ModelChoice, Session
 from .strict_json import dumps, loads
 from .tools import Tool
+
+_OVERFLOW_TRIES = 2
 
 
 @attrs.frozen
@@ -102,47 +104,83 @@ class _Turn:
         self._host = session.host
         self._conversation = conversation
         self._models = models
+        self._usage = Usage()
+        self._compactors = self._host.hooks["hostbus_compact"]
         self._tools = _by_wire_name(list(self._host.tools))
         self._offers = [ToolOffer(name, tool.description, tool.parameters.schema) for name, tool in self._tools.items()]
 
     async def run(self, prompt: str | None) -> Answer:
-        conversation, settings = self._conversation, self._host.preset.settings
-        await self._answer_calls(recovering=True)
-        if prompt is not None:
-            parts = await self._host.hooks["hostbus_prompt"].all(session=self._session)
-            conversation.set_system("\n\n".join(filter(None, [settings.prompt, *reversed(parts)])))
-            conversation.add_notices()
-            conversation.add_prompt(prompt)
-            await self._host.store.flush()
-        usage = Usage()
-        for _ in range(settings.turn_limit):
-            conversation.add_notices()
-            reply = await self._ask_model()
-            usage += reply.usage
-            if answer := conversation.answer:
-                return Answer(answer.text, usage, answer.stop == "length")
-            await self._answer_calls()
-        advice = f"`hostbus resume {self._session.id}` goes on, and `turn_limit` in the preset raises the limit"
-        raise ModelError(f"Stopped with no answer after {settings.turn_limit} model requests; {advice}.", "TURN_LIMIT")
+        emit, stopped_by = self._host.observers.emit, None
+        emit(TurnStarted(self._session))
+        try:
+            await self._answer_calls(recovering=True)
+            if prompt is not None:
+                await self._add_prompt(prompt)
+            while True:
+                self._check_limits()
+                self._conversation.add_notices()
+                await self._ask_model()
+                if answer := self._conversation.answer:
+                    return Answer(answer.text, self._usage, answer.stop == "length")
+                await self._answer_calls()
+        except BaseException as error:
+            stopped_by = error.code if isinstance(error, HostbusError) else type(error).__name__
+            raise
+        finally:
+            emit(TurnFinished(self._session, self._usage, stopped_by))
 
-    async def _ask_model(self) -> Reply:
+    async def _add_prompt(self, prompt: str) -> None:
+        parts = await self._host.hooks["hostbus_prompt"].all(session=self._session)
+        self._conversation.set_system("\n\n".join(filter(None, [self._host.preset.settings.prompt, *reversed(parts)])))
+        self._conversation.add_notices()
+        self._conversation.add_prompt(prompt)
+        await self._host.store.flush()
+
+    def _check_limits(self) -> None:
+        settings, usage = self._host.preset.settings, self._usage
+        if usage.requests >= settings.turn_limit:
+            limit, spent = "turn_limit", f"{usage.requests} model requests"
+        elif settings.token_budget and usage.tokens >= settings.token_budget:
+            limit, spent = "token_budget", f"{usage.tokens} tokens"
+        else:
+            return
+        advice = f"`hostbus resume {self._session.id}` goes on, and `{limit}` in the preset sets the limit"
+        raise ModelError(f"Stopped with no answer after {spent}; {advice}.", limit.upper())
+
+    async def _ask_model(self) -> None:
         """Ask the first model that works. One that fails is not tried again in this turn."""
-        conversation, emit = self._conversation, self._host.observers.emit
-        request = ModelRequest(conversation.system, tuple(conversation.messages), self._offers)
+        emit, overflows = self._host.observers.emit, 0
         while True:
             self._host.pipeline.refuse_if_closed()
             (name, model), started = self._models[0], time.time()
             try:
-                reply = await model.reply(request, lambda text: emit(TextArrived(self._session, text)))
+                await self._compact(model, overflowed=overflows > 0)
+                reply = await model.reply(self._request(), lambda text: emit(TextArrived(self._session, text)))
             except ModelError as error:
                 emit(ModelFinished(self._session, name, started, None, error.code))
-                if len(self._models) == 1:
+                if error.code == "CONTEXT_FULL" and self._compactors and overflows < _OVERFLOW_TRIES:
+                    overflows += 1
+                elif len(self._models) > 1:
+                    overflows, self._models = 0, self._models[1:]
+                else:
                     raise
-                del self._models[0]
             else:
-                conversation.add_reply(reply, name)
+                self._usage += reply.usage if reply.usage.requests else attrs.evolve(reply.usage, requests=1)
+                self._conversation.add_reply(reply, name)
                 emit(ModelFinished(self._session, name, started, reply))
-                return reply
+                return
+
+    def _request(self) -> ModelRequest:
+        return ModelRequest(self._conversation.system, tuple(self._conversation.messages), self._offers)
+
+    async def _compact(self, model: Model, *, overflowed: bool) -> None:
+        if self._compactors and (
+            summary := await self._compactors.first(
+                session=self._session, request=self._request(), model=model, overflowed=overflowed
+            )
+        ):
+            self._usage += summary.usage
+            self._conversation.add_summary(summary)
 
     async def _answer_calls(self, recovering: bool = False) -> None:
         """Run the last reply's calls, and add their results in the model's order."""

@@ -9,7 +9,7 @@ import attrs
 from .calls import new_id
 from .errors import ToolError
 from .log import SessionLog
-from .models import Message, Prompt, Reply, ToolOutput, ToolUse, Usage
+from .models import Message, Prompt, Reply, Summary, ToolOutput, ToolUse, Usage
 from .store import Change
 from .strict_json import dumps, freeze, loads, parse, well_formed
 
@@ -63,6 +63,12 @@ class Conversation:
     def add_output(self, output: ToolOutput) -> None:
         self._add("output", {"label": output.label, "text": output.text, "ok": output.ok})
 
+    def add_summary(self, summary: Summary) -> None:
+        keep = min(max(summary.keep, 0), len(self.messages))
+        while keep and isinstance(self.messages[-keep], ToolOutput):
+            keep += 1
+        self._add("summary", {"text": summary.text, "keep": keep, "usage": attrs.asdict(summary.usage)})
+
     def add_reply(self, reply: Reply, model: str) -> None:
         """Store *reply*, mending whatever in its calls would make a provider reject the history."""
         uses = []
@@ -90,6 +96,10 @@ class Conversation:
                 self.system = data["text"]
             case "prompt" | "notice":
                 self.messages.append(Prompt(data["text"]))
+            case "summary":  # A kept reply's count of tokens no longer tells how long the history is.
+                kept = self.messages[len(self.messages) - data["keep"] :]
+                kept = [attrs.evolve(each, usage=Usage()) if isinstance(each, Reply) else each for each in kept]
+                self.messages = [Prompt(data["text"]), *kept]
             case "output":
                 self.messages.append(ToolOutput(**data))
                 del self.unanswered[0]

@@ -11,7 +11,7 @@ from functools import partial
 import attrs
 
 from .calls import Call, Result
-from .models import Reply
+from .models import Reply, Usage
 from .threads import in_thread
 lazy from .session import Session
 
@@ -42,6 +42,22 @@ class Progress:
     job_id: str
     percent: float
     text: str = ""
+
+
+@attrs.frozen
+class TurnStarted:
+    session: Session
+    at: float = attrs.Factory(time.time)
+
+
+@attrs.frozen
+class TurnFinished:
+    """`error` is the code of what stopped the turn, if it has no answer."""
+
+    session: Session
+    usage: Usage
+    error: str | None
+    at: float = attrs.Factory(time.time)
 
 
 @attrs.frozen

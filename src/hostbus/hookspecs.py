@@ -11,7 +11,7 @@ from . import hookspec
 lazy from .calls import Ask, Call, Deny, Result
 lazy from .host import Host
 lazy from .jobs import Job
-lazy from .models import Model
+lazy from .models import Model, ModelRequest, Summary
 lazy from .session import Session
 lazy from .tools import Tool
 
@@ -121,6 +121,15 @@ def hostbus_model(provider: str, name: str) -> AbstractAsyncContextManager[Model
 @hookspec
 def hostbus_prompt(session: Session) -> str | None:
     """Return text for the system prompt. It is asked at each new prompt; keep it stable, for providers' caches."""
+
+
+@hookspec(firstresult=True)
+def hostbus_compact(session: Session, request: ModelRequest, model: Model, overflowed: bool) -> Summary | None:
+    """Shorten the history before *request* is sent, or return `None`. The log keeps all of it.
+
+    It is asked again, with *overflowed*, if the model finds the request too long. The host never parts a call from
+    its result: it keeps more messages if it must.
+    """
 
 
 @hookspec

@@ -58,6 +58,7 @@ class Host:
         self.store = store
         self.home = home
         self.workspace = workspace
+        self.controls = list(preset.files)  # Files that decide what runs. No tool may write them; plugins add theirs.
         self.tools = Toolbox(preset)
         self.observers = Observers()
         self.policy = Policy(hooks, preset.settings.policy_timeout)

@@ -15,6 +15,10 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0
 
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
     def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.requests + other.requests,
@@ -69,6 +73,15 @@ class ToolOutput:
     ok: bool
 
 
+@attrs.frozen
+class Summary:
+    """`text` stands in for all but the last `keep` messages. `usage` is what writing it cost."""
+
+    text: str
+    keep: int
+    usage: Usage = attrs.Factory(Usage)
+
+
 type Message = Prompt | Reply | ToolOutput
 
 
@@ -83,7 +96,7 @@ class ToolOffer:
 
 @attrs.frozen
 class ModelRequest:
-    """All that a model sees. Within a turn, each request's `messages` begins with the same objects as the last's."""
+    """All that a model sees. Until a summary, each request's `messages` begins with the same objects as the last's."""
 
     system: str
     messages: Sequence[Message]

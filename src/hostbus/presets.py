@@ -13,7 +13,7 @@ from .documents import Document, read_yaml
 from .errors import ConfigError
 from .plugins import bundled_presets
 
-DEFAULT_PRESET = "xiaohe"
+DEFAULT_PRESET = "coding"
 SUFFIXES = (".yaml", ".yml")
 _DEFAULTS = Document({"plugins": {"jobs": True}}, {(): "default"})
 _NOT_INHERITED = ("extends", "title", "description", "aliases")
@@ -42,6 +42,7 @@ class Settings:
     model: str | tuple[str, ...] = ()
     prompt: str = ""
     turn_limit: Annotated[int, Bounds(1)] = 500
+    token_budget: Annotated[int, Bounds(1)] | None = None
     policy_timeout: Annotated[float, Bounds(0.001, 3600)] = 10.0
     store: Literal["disk", "memory"] = "disk"
 

@@ -73,7 +73,7 @@ async def show(session_id: str, as_json: bool) -> None:
     async with open_store(home_folder()) as store:
         row = require_session(store, session_id)
         sql = """SELECT key, sum(value) FROM messages, json_each(data, '$.usage')
-                 WHERE session = ? AND kind = 'reply' GROUP BY key"""
+                 WHERE session = ? AND kind IN ('reply', 'summary') GROUP BY key"""
         about: dict[str, Any] = _summary(store, row) | {
             "usage": dict(map(tuple, store.read(sql, row["number"]))) or None
         }

@@ -3,7 +3,7 @@
 from .bus import Bus
 from .context import BlockingContext, Context
 from .events import Event
-from .handlers import Handler, HandlerError, OutcomeUnknown, Output, handler
+from .handlers import Handler, HandlerError, OutcomeUnknown, Output, Step, handler
 from .plugin import BusPlugin
 from .submission import Submission, submit
 
@@ -17,6 +17,7 @@ __all__ = [
     "HandlerError",
     "OutcomeUnknown",
     "Output",
+    "Step",
     "Submission",
     "handler",
     "submit",

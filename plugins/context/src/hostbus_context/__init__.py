@@ -1,0 +1,29 @@
+"""What a model knows in a long run: the project's AGENTS.md, and a summary once the history outgrows its context."""
+
+from typing import Annotated
+
+import attrs
+
+from hostbus import Bounds, Model, ModelRequest, Session, Summary, hookimpl
+
+lazy from .compaction import compact
+lazy from .instructions import instructions
+
+__all__ = ["Context"]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Context:
+    """Puts AGENTS.md in the prompt, and summarises the history before the model's context fills."""
+
+    context_tokens: Annotated[int, Bounds(1000)] = 128_000
+    agents_md: bool = True
+
+    @hookimpl
+    def hostbus_prompt(self, session: Session) -> str:
+        found = instructions(session.workspace, session.host.home) if self.agents_md else []
+        return "\n\n".join([f"The workspace is {session.workspace}.", *found])
+
+    @hookimpl
+    async def hostbus_compact(self, request: ModelRequest, model: Model, overflowed: bool) -> Summary | None:
+        return await compact(request, model, self.context_tokens, overflowed)
