@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pexpect
 import pyte
@@ -23,8 +24,8 @@ COMMAND = [sys.executable, "-P", "-m", "hostbus", "chat", "--model=openai:any", 
 class Terminal:
     """What a person would see."""
 
-    def __init__(self, folder):
-        self.child = pexpect.spawn(COMMAND[0], COMMAND[1:], cwd=folder, dimensions=(60, 120), timeout=30)
+    def __init__(self, folder, command):
+        self.child = pexpect.spawn(command[0], command[1:], cwd=folder, dimensions=(60, 120), timeout=30)
         self._screen = pyte.Screen(120, 60)
         self._screen.write_process_input = self.child.send  # Answers requests for the cursor's position.
         self._stream = pyte.ByteStream(self._screen)
@@ -45,8 +46,9 @@ class Terminal:
             pytest.fail(f"{texts} did not appear on:\n{self.text}")
 
     def exit_code(self):
-        self.child.expect(pexpect.EOF)
-        self._stream.feed(self.child.before)
+        with suppress(pexpect.EOF):
+            while True:
+                self.read()
         return self.child.wait()
 
 
@@ -72,8 +74,8 @@ def open_chat(serve, tmp_path):
     require_program("bwrap")
     opened = []
 
-    def start():
-        opened.append(Terminal(tmp_path))
+    def start(command=COMMAND):
+        opened.append(Terminal(tmp_path, command))
         opened[-1].shows(IDLE)
         return opened[-1]
 
@@ -92,6 +94,29 @@ def prompts(body):
 
 def held(gate, step):
     return lambda _: gate.wait(60) and step
+
+
+NEVER_ENDING_REPLY = """
+import asyncio, hostbus.cli, hostbus_script
+
+async def reply(self, request, on_text):
+    for piece in ("A whole", " line\\nand half", " of one"):
+        on_text(piece)
+    await asyncio.Future()
+
+hostbus_script.ScriptedModel.reply = reply
+hostbus.cli.main(["chat", "--model=script:script.json"])
+"""
+
+
+def test_a_reply_is_shown_as_it_arrives_and_stays_after_ctrl_c(open_chat, tmp_path):
+    (tmp_path / "script.json").write_text("[]")
+    chat = open_chat([sys.executable, "-c", NEVER_ENDING_REPLY])
+
+    chat.type("Go\rdraft")
+    chat.shows("> Go\nA whole line\nand half of one\n> draft\nWorking")
+    chat.type("\x03")
+    chat.shows("> Go\nA whole line\nand half of one\nCancelled.", "> draft\n" + IDLE)
 
 
 def test_a_question_takes_its_own_answer_and_leaves_the_draft(serve, open_chat, tmp_path):
@@ -164,7 +189,7 @@ def test_ctrl_c_and_a_model_error_end_only_the_turn_and_history_lasts(serve, ope
     chat.type("first\r")
     chat.shows("no such luck", IDLE)
     chat.type("second\r")
-    chat.shows("test ━", "%")
+    chat.shows("test 0:", "━", "%")
     chat.type("\x03")
     chat.shows("Cancelled.", IDLE)
     assert "━" not in chat.text
@@ -184,15 +209,20 @@ def test_ctrl_c_and_a_model_error_end_only_the_turn_and_history_lasts(serve, ope
     again.shows("> third")
 
 
-@pytest.mark.parametrize("code", [0, 143], ids=["Ctrl-D", "SIGTERM"])
+@pytest.mark.parametrize("code", [0, 143, 129], ids=["Ctrl-D", "SIGTERM", "closed terminal"])
 def test_leaving_lets_a_command_run_on_for_resume(serve, open_chat, run_hostbus, tmp_path, code):
     server = serve([bash("echo x >> marks; until [ -e go ]; do sleep 0.05; done; echo finished")], "Done.")
     chat = open_chat()
     chat.type("Go\r")
+    chat.shows("bash 0:")
     wait_for((tmp_path / "marks").exists)
-    chat.child.kill(signal.SIGTERM) if code else chat.type("\x04")
     try:
-        assert chat.exit_code() == code
+        if code == 129:
+            chat.child.ptyproc.fileobj.close()
+            wait_for(lambda: not chat.child.isalive())
+        else:
+            chat.child.kill(signal.SIGTERM) if code else chat.type("\x04")
+            assert chat.exit_code() == code
     finally:
         (tmp_path / "go").touch()
 
@@ -205,7 +235,7 @@ def test_leaving_lets_a_command_run_on_for_resume(serve, open_chat, run_hostbus,
 def test_piped_lines_are_turns_and_a_failure_does_not_stop_them(serve, run_hostbus):
     server = serve("One.", "Two.", faults=[failure(400, "no such luck")])
 
-    done = run_hostbus(*COMMAND[4:], stdin="\ufefffirst\r\n\r\nsecond é\n  \nthird")
+    done = run_hostbus(*COMMAND[4:], stdin="\ufefffirst\r\n\r\nsecond é\r  \nthird")
 
     assert (done.returncode, done.stdout) == (1, "One.\nTwo.\n")
     assert "no such luck" in done.stderr

@@ -13,10 +13,10 @@ from .turns import take_turn
 async def answer_lines(session: Session, models: Sequence[str], display: Display) -> int:
     """The exit code is 1 if any turn failed. A turn that must wait for approval ends the chat."""
     # Not sys.stdin itself, nor closed by us: either would wait at exit for the thread that is reading.
-    lines = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
+    lines = open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False)  # noqa: SIM115
     failed = False
     while line := await in_thread(lines.readline):
-        if not (prompt := line.decode("utf-8-sig", "replace").strip()):
+        if not (prompt := line.strip()):
             continue
         outcome = await take_turn(session, prompt, models)
         if isinstance(outcome, Postponed):

@@ -51,6 +51,7 @@ class Screen:
             key_bindings=self._keys(),
             erase_when_done=True,
             min_redraw_interval=0.03,
+            refresh_interval=1,
         )
         self.app.key_processor.before_key_press += self._note_key
 
