@@ -22,10 +22,14 @@ type Timer = Callable[[], Awaitable[float]]
 GIGABYTE = 10**9
 
 
-class Abstainer:
+class Lenient:
     @hostbus.hookimpl
     async def hostbus_pre_execute(self, call: hostbus.Call) -> None:
         return None
+
+    @hostbus.hookimpl
+    async def hostbus_approve(self) -> bool:
+        return True
 
 
 async def medians(rounds: int, *timers: Timer) -> list[float]:
@@ -58,19 +62,15 @@ async def time_true(session: hostbus.Session, rounds: int) -> None:
     print(f"true    bash {ours * 1e3:.1f} ms, bubblewrap {floor * 1e3:.1f} ms: {ours / floor:.2f}x (target 1.75x)")
 
 
-def peak_memory(marker: str) -> float:
-    """In MiB: the peaks of this process and of its supervisors, whose environment has *marker*."""
-    total = 0
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if process.name == str(os.getpid()) or marker.encode() in (process / "environ").read_bytes():
-                total += sum(map(int, re.findall(r"VmHWM:\s+(\d+)", (process / "status").read_text())))
-        except OSError:
-            continue
-    return total / 1024
+async def peak_memory(session: hostbus.Session) -> float:
+    """In MiB: the peaks of this process and of its one supervisor, which is an unconfined command's parent."""
+    command = f"grep VmHWM /proc/{os.getpid()}/status /proc/$PPID/status"
+    result = await session.call("bash", {"command": command, "access": "full"})
+    host, supervisor = map(int, re.findall(r"(\d+) kB", result.value["output"]))
+    return (host + supervisor) / 1024
 
 
-async def time_gigabyte(session: hostbus.Session, rounds: int, marker: str) -> None:
+async def time_gigabyte(session: hostbus.Session, rounds: int) -> None:
     source, copy = session.workspace / "source", session.workspace / "copy"
     with source.open("wb") as file:
         for _ in range(GIGABYTE // 10**6):
@@ -90,10 +90,12 @@ async def time_gigabyte(session: hostbus.Session, rounds: int, marker: str) -> N
         head, left_out, tail = re.split(r"\[(\d+) bytes left out.*\n", output)
         return len(head) + int(left_out) + len(tail) == GIGABYTE
 
-    before = peak_memory(marker)
+    before = await peak_memory(session)
     ours, floor = await medians(rounds, timing_bash(session, "cat source", accounts_for_all), cat)
     print(f"1 GB    bash {ours:.2f} s, cat to a file {floor:.2f} s: {ours / floor:.2f}x (target 1.5x)")
-    print(f"memory  {peak_memory(marker) - before:.1f} MiB more than for `true`, host and supervisor (target 30 MiB)")
+    print(
+        f"memory  {await peak_memory(session) - before:.1f} MiB more than for `true`, with the supervisor (target 30)"
+    )
 
 
 async def main() -> None:
@@ -106,18 +108,16 @@ async def main() -> None:
         folder = Path(name)
         subprocess.run(["git", "init", "--quiet", folder / "workspace"], check=True)
         (preset := folder / "preset.yaml").write_text("plugins: {bus: true, sandbox: true, shell: true}")
-        # Supervisors leave the process tree, but they inherit this variable.
-        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), name]))
         async with hostbus.open_host(
             preset,
             home=folder / "home",
             workspace=options.workspace or folder / "workspace",
-            plugins=[Abstainer(), Abstainer()],  # With the shell's own, three policy hooks.
+            plugins=[Lenient(), Lenient()],  # With the shell's own, three policy hooks.
         ) as host:
             session = await host.session()
             await time_true(session, options.rounds)
             if options.large_rounds and not options.workspace:
-                await time_gigabyte(session, options.large_rounds, name)
+                await time_gigabyte(session, options.large_rounds)
 
 
 if __name__ == "__main__":

@@ -293,6 +293,15 @@ async def test_programs_in_the_workspace_serve_commands_but_never_the_host(sandb
     assert (tmp_path / "ran").read_text() == "git\n"
 
 
+async def test_the_library_path_applies_only_inside(sandboxed, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}:")
+    session = await sandboxed()
+
+    with await sandbox_of(session.host).launch(session, ["true"]) as launch:
+        assert "LD_LIBRARY_PATH" not in launch.env
+    assert await works(session, "echo $LD_LIBRARY_PATH") == f"{tmp_path}:\n"
+
+
 async def test_another_plugin_can_be_the_back_end(open_session):
     class Announcer:
         async def diagnose(self):

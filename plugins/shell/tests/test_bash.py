@@ -83,9 +83,9 @@ async def test_a_cancel_lets_programs_tidy_up_and_spares_other_jobs(open_session
 
 async def test_a_cancel_during_start_up_leaves_nothing(open_session, preset, processes):
     session = await open_session(preset)
-    for delay in range(6):
+    for delay in (0, 0.003, 0.01, 0.06):
         job = {"job_id": (await bash(session, "sleep 600", background=True))["job_id"]}
-        await asyncio.sleep(delay * 0.02)
+        await asyncio.sleep(delay)
         await session.call("job_kill", job)
 
         assert (await session.call("job_wait", job)).value["state"] == "cancelled"

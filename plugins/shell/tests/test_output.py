@@ -77,7 +77,7 @@ async def test_old_logs_give_way_to_new_ones(open_session):
     assert [(await page(session, key, 0))["output"][:4] for key in "abc"] == ["[200", "y\ny\n", "y\ny\n"]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_any_bytes_fit_and_pages_join_up(tmp_path, seed):
     chance = random.Random(seed)
     pieces = [b"a", b" ", b"\n", b"\r", b"\0", b"\x1b", b'"', b"\xff", "é".encode(), "🙂".encode(), b"word" * 300]

@@ -73,12 +73,16 @@ class Sandbox:
         *readable* folders are visible wherever they are. It raises `ToolError` if the sandbox cannot be had.
         """
         boundary = self.boundary(session, access=access, readable=readable)
+        env = environment(boundary, self.pass_env) | {"PWD": str(boundary.workspace)} | self.env
         if boundary.mode == "full-access":
             launch = Launch(argv=list(argv))
         else:
             backend, obstacle = await self._backend(session.host)
             if obstacle:
                 raise ToolError("SANDBOX_UNAVAILABLE", obstacle)
+            # These are set only inside, or the back end's own program could load a library from the workspace.
+            if for_loader := [f"{name}={env.pop(name)}" for name in list(env) if name.startswith("LD_")]:
+                argv = ["/usr/bin/env", *for_loader, *argv]
             try:
                 if boundary.is_hidden(boundary.workspace):
                     raise OSError(f"the workspace {boundary.workspace} is itself hidden; work in another folder")
@@ -87,8 +91,7 @@ class Sandbox:
             except OSError as error:
                 raise ToolError("SANDBOX_FAILED", f"The sandbox did not start, so nothing ran: {error}") from error
             launch.guards = boundary.guards
-        launch.cwd = str(boundary.workspace)
-        launch.env = environment(boundary, self.pass_env) | {"PWD": launch.cwd} | self.env
+        launch.cwd, launch.env = str(boundary.workspace), env
         return launch
 
     def boundary(self, session: Session, *, access: Access | None = None, readable: Iterable[Path] = ()) -> Boundary:
@@ -119,7 +122,7 @@ class Sandbox:
         return (workspace, *([shared] if shared else []), *_granted(named, (workspace, *named)))
 
     def _controls(self, host: Host, workspace: Path, own: tuple[Path, ...]) -> Iterator[str]:
-        yield from map(str, host.preset.files)
+        yield from map(str, host.controls)
         yield str(presets := host.home / "presets")
         yield from map(str, presets.iterdir() if presets.is_dir() else ())
         if workspace not in self._surveys:

@@ -70,4 +70,7 @@ def _start() -> socket.socket:
 
 def _loader_settings() -> dict[str, str]:
     """What some builds of Python need to start, and to spell paths as the host does."""
-    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE") if name in os.environ}
+    settings = {name: os.environ[name] for name in ("LANG", "LC_ALL", "LC_CTYPE") if name in os.environ}
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    own = [folder for folder in libraries if Path(folder).is_relative_to(sys.base_prefix)]  # Not the workspace's.
+    return settings | ({"LD_LIBRARY_PATH": os.pathsep.join(own)} if own else {})
