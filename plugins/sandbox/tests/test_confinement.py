@@ -207,6 +207,12 @@ def test_restoring_moves_a_new_link_and_not_what_it_leads_to(tmp_path, outside):
     assert not (tmp_path / "conf").exists()
 
 
+async def test_an_empty_dot_git_file_is_no_repository(sandboxed, tmp_path):
+    (tmp_path / ".git").touch()
+
+    assert await bash(await sandboxed(), "touch config") == {"exit_code": 0, "output": ""}
+
+
 async def test_a_command_leaves_no_litter(sandboxed, tmp_path):
     git(repository(tmp_path), "config", "core.hooksPath", "absent/hooks")
     before = set(tmp_path.rglob("*"))

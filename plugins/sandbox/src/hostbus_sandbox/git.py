@@ -1,6 +1,6 @@
 """Finding the files through which git runs programs: its hooks and its configuration."""
 
-# ruff: noqa: PTH110, PTH111, PTH113, PTH116, PTH118, PTH120, PTH123
+# ruff: noqa: PTH111, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123
 
 import os
 from collections import deque
@@ -35,8 +35,9 @@ def _pointer(file: str, prefix: bytes = b"") -> Path | None:
     """The path that one of git's one-line files names."""
     if os.path.isfile(file):
         with suppress(OSError, ValueError), open(file, "rb") as opened:
-            named = os.fsdecode(opened.readline(4096).removeprefix(prefix).strip())
-            return real(os.path.join(os.path.dirname(file), named))
+            line = opened.readline(4096)
+            if line.startswith(prefix) and (named := os.fsdecode(line.removeprefix(prefix).strip())):
+                return real(os.path.join(os.path.dirname(file), named))
     return None
 
 
@@ -73,10 +74,9 @@ class GitSurvey:
         shared_hooks = [hooks for file in everywhere for hooks in self._follow(file, found)]
         pending, seen = deque([*enclosing_trees(self._workspace), *self._nested_trees()]), set[str]()
         while pending and len(seen) < MAX_REPOSITORIES:
-            if (tree := pending.popleft()) in seen or not os.path.exists(f"{tree}/.git"):
+            if (tree := pending.popleft()) in seen or not (folder := self._git_folder(tree, found)):
                 continue
             seen.add(tree)
-            folder = self._git_folder(tree, found)
             found.update(f"{folder}/{name}" for name in _CONTROLS)
             configs = [f"{folder}/config", f"{folder}/config.worktree"]
             for worktree in self._recall(_subfolders, f"{folder}/worktrees")[:MAX_REPOSITORIES]:
@@ -98,10 +98,10 @@ class GitSurvey:
                 elif len(folders) < MAX_SEARCHED_FOLDERS:
                     folders.append(path)
 
-    def _git_folder(self, tree: str, found: set[str]) -> str:
+    def _git_folder(self, tree: str, found: set[str]) -> str | None:
         entry = f"{tree}/.git"
         if (own := _pointer(entry, b"gitdir:")) is None:
-            return entry
+            return entry if os.path.isdir(entry) else None
         found.add(entry)
         return str(own.parent.parent if own.parent.name == "worktrees" else own)
 
