@@ -19,10 +19,22 @@ lazy from .events import (
     TurnFinished,
     TurnStarted,
 )
-lazy from .excerpts import excerpt
+lazy from .excerpts import MAX_SHOWN_BYTES, excerpt
 lazy from .host import Host, open_host
 lazy from .jobs import Job
-lazy from .models import Message, Model, ModelRequest, Prompt, Reply, Summary, ToolOffer, ToolOutput, ToolUse, Usage
+lazy from .models import (
+    Image,
+    Message,
+    Model,
+    ModelRequest,
+    Prompt,
+    Reply,
+    Summary,
+    ToolOffer,
+    ToolOutput,
+    ToolUse,
+    Usage,
+)
 lazy from .pipeline import JsonText, bind
 lazy from .schema import Signature
 lazy from .session import Session
@@ -38,6 +50,7 @@ logging.getLogger("hostbus").addHandler(logging.NullHandler())
 __all__ = [
     "ID_RULE",
     "MAX_RESULT_BYTES",
+    "MAX_SHOWN_BYTES",
     "Answer",
     "Ask",
     "Bounds",
@@ -51,6 +64,7 @@ __all__ = [
     "Failure",
     "Host",
     "HostbusError",
+    "Image",
     "Invalid",
     "Job",
     "JsonText",

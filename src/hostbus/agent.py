@@ -13,7 +13,7 @@ from .conversation import Conversation, Wanted, wire_name
 from .errors import ConfigError, HostbusError, ModelError, StoreError
 from .events import ModelFinished, TextArrived, TurnFinished, TurnStarted
 from .excerpts import excerpt
-from .models import Model, ModelRequest, ToolOffer, ToolOutput, Usage
+from .models import Image, Model, ModelRequest, ToolOffer, ToolOutput, Usage
 from .owners import process_of
 from .pipeline import JsonText
 from .session import ModelChoice, Session
@@ -199,7 +199,13 @@ class _Turn:
         can_read_on = self._host.tools.get("job_output") is not None
         for each in wanted:
             result = results[each.call_id]
-            self._conversation.add_output(ToolOutput(each.label, excerpt(result, each.call_id, can_read_on), result.ok))
+            text, images = excerpt(result, each.call_id, can_read_on), await self._images(each, result)
+            self._conversation.add_output(ToolOutput(each.label, text, result.ok, images))
+
+    async def _images(self, wanted: Wanted, result: Result) -> tuple[Image, ...]:
+        if result.ok and (chain := self._host.hooks["hostbus_images"]) and (tool := self._tools.get(wanted.name)):
+            return tuple(await chain.first(session=self._session, tool=tool.name, value=result.value) or ())
+        return ()
 
     def _safe_together(self, wanted: list[Wanted]) -> Iterator[list[Wanted]]:
         group: list[Wanted] = []

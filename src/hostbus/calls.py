@@ -62,6 +62,7 @@ class Result:
     error: Failure | None = None
     finished_at: str | None = None
     job_id: str | None = attrs.field(default=None, kw_only=True)  # Set if the work goes on, and this only names it.
+    call_id: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)  # Once it is logged.
     screened: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)  # Post-execute has seen it.
 
     @property

@@ -9,7 +9,7 @@ import attrs
 from .calls import new_id
 from .errors import ToolError
 from .log import SessionLog
-from .models import Message, Prompt, Reply, Summary, ToolOutput, ToolUse, Usage
+from .models import Image, Message, Prompt, Reply, Summary, ToolOutput, ToolUse, Usage
 from .store import Change
 from .strict_json import dumps, freeze, loads, parse, well_formed
 
@@ -61,7 +61,7 @@ class Conversation:
             self._add("notice", {"text": text}, self._log.drop_notice(topic))
 
     def add_output(self, output: ToolOutput) -> None:
-        self._add("output", {"label": output.label, "text": output.text, "ok": output.ok})
+        self._add("output", {"label": output.label, "text": output.text, "ok": output.ok, "images": output.images})
 
     def add_summary(self, summary: Summary) -> None:
         keep = min(max(summary.keep, 0), len(self.messages))
@@ -101,7 +101,8 @@ class Conversation:
                 kept = [attrs.evolve(each, usage=Usage()) if isinstance(each, Reply) else each for each in kept]
                 self.messages = [Prompt(data["text"]), *kept]
             case "output":
-                self.messages.append(ToolOutput(**data))
+                images = tuple(Image(**image) for image in data["images"])
+                self.messages.append(ToolOutput(data["label"], data["text"], data["ok"], images))
                 del self.unanswered[0]
             case "reply":
                 uses = data["uses"]

@@ -6,7 +6,6 @@ from .strict_json import byte_size, dumps
 MAX_SHOWN_BYTES = 50_000
 PAGE_BYTES = 40_000
 RESULT_PREFIX = "result:"
-_HEAD_BYTES, _TAIL_BYTES = 32_000, 16_000
 
 
 def full_text(result: Result) -> str:
@@ -19,13 +18,13 @@ def full_text(result: Result) -> str:
     return text
 
 
-def excerpt(result: Result, call_id: str, can_read_on: bool) -> str:
+def excerpt(result: Result, call_id: str, can_read_on: bool, limit: int = MAX_SHOWN_BYTES) -> str:
     """The whole text if it fits. Otherwise its head and tail, the size left out, and the way to the rest."""
     text = full_text(result)
-    if byte_size(text) <= MAX_SHOWN_BYTES:
+    if byte_size(text) <= limit:
         return text
     data = text.encode()
-    head, tail = data[:_HEAD_BYTES].decode(errors="ignore"), data[-_TAIL_BYTES:].decode(errors="ignore")
+    head, tail = data[: limit * 64 // 100].decode(errors="ignore"), data[-limit * 32 // 100 :].decode(errors="ignore")
     offset = byte_size(head)
     way_on = f'Read on with job_output(job_id="{RESULT_PREFIX}{call_id}", offset={offset})'
     advice = way_on if can_read_on else "Ask for less at a time"

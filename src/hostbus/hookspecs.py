@@ -11,7 +11,7 @@ from . import hookspec
 lazy from .calls import Ask, Call, Deny, Result
 lazy from .host import Host
 lazy from .jobs import Job
-lazy from .models import Model, ModelRequest, Summary
+lazy from .models import Image, Model, ModelRequest, Summary
 lazy from .session import Session
 lazy from .tools import Tool
 
@@ -121,6 +121,11 @@ def hostbus_model(provider: str, name: str) -> AbstractAsyncContextManager[Model
 @hookspec
 def hostbus_prompt(session: Session) -> str | None:
     """Return text for the system prompt. It is asked at each new prompt; keep it stable, for providers' caches."""
+
+
+@hookspec(firstresult=True)
+def hostbus_images(session: Session, tool: str, value: object) -> Iterable[Image] | None:
+    """Return the images that a result of your tool names, for the model. Post-execute has already seen *value*."""
 
 
 @hookspec(firstresult=True)

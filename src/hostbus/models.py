@@ -65,12 +65,19 @@ class Reply:
 
 
 @attrs.frozen
+class Image:
+    media_type: str
+    data: str  # In base64.
+
+
+@attrs.frozen
 class ToolOutput:
     """The result of the `ToolUse` with this label. Outputs follow their reply directly, in its order."""
 
     label: str
     text: str
     ok: bool
+    images: tuple[Image, ...] = ()  # A provider whose model cannot see leaves them out.
 
 
 @attrs.frozen

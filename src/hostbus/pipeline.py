@@ -150,6 +150,7 @@ class Pipeline:
     async def _log_result(self, call: Call, result: Result) -> Result:
         if not await call.session.log.close_call(call, result):
             return call.session.log.result(call.id) or result
+        result = Result(result.value, result.error, result.finished_at, job_id=result.job_id, call_id=call.id)
         if self._observers:
             self._observers.emit(CallFinished(call, result))
         return result

@@ -31,7 +31,7 @@ class _View:
 
     @property
     def origin(self) -> Call:
-        """The call that this work answers, with its session."""
+        """The call that this work answers, with its session. After a crash it may be a later call of the key."""
         return self._run.work
 
     @property
