@@ -28,7 +28,7 @@ async def delegate(ctx: Context, name: str, agent: Agent, prompt: str) -> dict[s
         raise HandlerError("INVALID_INPUT", "The prompt is empty. Say what the agent should do.")
     client = _Client(ctx)
     async with AsyncExitStack() as stack:
-        stderr = stack.enter_context(tempfile.TemporaryFile("a+b"))
+        stderr = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         try:
             async with asyncio.timeout(agent.start_timeout):
                 connection = await _start(stack, client, agent, ctx, stderr.fileno())
@@ -62,8 +62,9 @@ async def _start(stack: AsyncExitStack, client: Any, agent: Agent, ctx: Context,
 
 async def _take_turn(connection: acp.Agent, session_id: str, client: _Client, name: str, prompt: str) -> str:
     turn = asyncio.create_task(connection.prompt(session_id=session_id, prompt=[schema.TextContentBlock(text=prompt)]))
+    endings: list[asyncio.Future[Any]] = [turn, client.unanswered]
     try:
-        await asyncio.wait([turn, client.unanswered], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
         if not await _stop(connection, session_id, client, turn):
             message = f"The agent {name} did not confirm that it stopped, so its process was ended. {_CHECK_FIRST}"

@@ -69,7 +69,7 @@ class AcpServer:
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         if thread := self._threads.pop(session_id, None):
-            thread.cancel()
+            await thread.stop()
             await thread.close()
 
     async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> schema.PromptResponse:

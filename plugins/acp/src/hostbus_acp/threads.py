@@ -60,9 +60,12 @@ class Thread:
         """Leaving is not cancelling, so the host lets go of its work before the turn is ended."""
         async with self._resources:
             await self.session.host.close()
-            if self._turn:
-                self.cancel()
-                await asyncio.wait([self._turn])
+            await self.stop()
+
+    async def stop(self) -> None:
+        if self._turn:
+            self.cancel()
+            await asyncio.wait([self._turn])
 
     async def replay(self) -> None:
         for update in updates.history(self.session):

@@ -15,6 +15,7 @@ import httpx2
 from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.types import Implementation
 
 from hostbus import MAX_RESULT_BYTES, describe
@@ -25,6 +26,7 @@ from .servers import Server
 _CONNECT_SECONDS = 30
 _CLOSE_SECONDS = 6
 _LAST_WORDS_BYTES = 600
+_REASON_CHARACTERS = 500
 
 # The SDK logs a traceback for each stray line that a server prints, and Python would show those on stderr.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
@@ -108,7 +110,7 @@ class Connection:
                         self._decided.set()
                         await self._finished.wait()
             except Exception as error:
-                self._fail(self.refusal or describe(_first_cause(error)))
+                self._fail(self.refusal or _reason(error))
             finally:
                 timer.cancel()
                 self._fail("the connection ended")
@@ -168,5 +170,12 @@ class Connection:
         return " ".join(file.read().decode(errors="replace").split())
 
 
-def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _reason(error: BaseException) -> str:
+    match error:
+        case BaseExceptionGroup():
+            return _reason(error.exceptions[0])
+        case ConnectionClosedError(__cause__=None):
+            return "it exited or closed the connection"
+        case ConnectionClosedError(__cause__=BaseException() as cause):
+            return describe(cause)
+    return describe(error)[:_REASON_CHARACTERS]

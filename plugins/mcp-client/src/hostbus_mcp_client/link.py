@@ -58,17 +58,17 @@ class Link:
         except (Unavailable, SessionNotFoundError) as error:
             message = f"The call did not run, because the MCP server {self.name} is unavailable: {error}."
             raise HandlerError("MCP_UNAVAILABLE", f"{message} Try again later, or tell the user.") from None
-        return value_of(result, ctx.origin.session.folder / "mcp")
+        return value_of(result, ctx.origin.session.folder / "mcp", for_model=ctx.origin.root.from_model)
 
     async def _send(self, tool: str, ctx: Context, arguments: dict[str, Any]) -> CallToolResult:
         connection = await self.connect()
         percent = 0.0
 
-        async def report(done: float, total: float | None, text: str | None) -> None:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
             nonlocal percent
             if total:
-                percent = max(percent, min(100, 100 * done / total))
-            ctx.progress(percent, text or ("" if total else f"{done:g} done"))
+                percent = max(percent, min(100, 100 * progress / total))
+            ctx.progress(percent, message or ("" if total else f"{progress:g} done"))
 
         with connection.in_use():
             try:

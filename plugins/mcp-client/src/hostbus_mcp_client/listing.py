@@ -11,7 +11,6 @@ from hostbus.strict_json import freeze, well_formed
 
 from .parameters import ForeignParameters
 
-MAX_PAGES = 1000
 MAX_TOOLS = 2000
 
 
@@ -31,11 +30,11 @@ class Listing:
     async def read(self, client: Client) -> None:
         if client.server_capabilities.tools is None:
             return
-        cursor = None
-        for _ in range(MAX_PAGES):
-            if not (cursor := (await client.list_tools(cursor=cursor)).next_cursor):
-                return
-        raise ValueError(f"its list of tools does not end within {MAX_PAGES} pages")
+        cursor, seen = None, set()
+        while cursor := (await client.list_tools(cursor=cursor)).next_cursor:
+            if cursor in seen:
+                raise ValueError("its list of tools does not end")
+            seen.add(cursor)
 
     async def sift(self, message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         """Middleware, since the SDK refuses a whole page for one tool whose schema lacks `type: object`."""

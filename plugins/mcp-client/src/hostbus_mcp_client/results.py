@@ -12,16 +12,25 @@ from mcp import types
 from hostbus_bus import HandlerError
 
 
-def value_of(result: types.CallToolResult, folder: Path) -> Any:
+def value_of(result: types.CallToolResult, folder: Path, *, for_model: bool) -> Any:
     """The text, or the structured content, or both if the text says more. Binary content is saved in *folder*."""
     texts = [_text(block, folder) for block in result.content]
     text, structured = "\n".join(texts), result.structured_content
     if result.is_error:
         details = text or (structured and json.dumps(structured, ensure_ascii=False))
         raise HandlerError("MCP_TOOL_ERROR", details or "The tool failed, and gave no reason.")
+    if not for_model and (binary := list(filter(_is_binary, result.content))):
+        blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in binary]
+        value = {"content": [{"type": "text", "text": text}, *blocks]}
+        return value if structured is None else value | {"structured": structured}
     if structured is None:
         return text
     return structured if _repeats(texts, structured) else {"structured": structured, "text": text}
+
+
+def _is_binary(block: types.ContentBlock) -> bool:
+    inner = block.resource if isinstance(block, types.EmbeddedResource) else block
+    return isinstance(inner, types.ImageContent | types.AudioContent | types.BlobResourceContents)
 
 
 def _repeats(texts: list[str], structured: Any) -> bool:

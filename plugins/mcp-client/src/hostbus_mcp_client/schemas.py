@@ -1,5 +1,6 @@
-"""A server's JSON Schema, reshaped so that providers accept it. The result may take more than the original."""
+"""A server's JSON Schema, reshaped so that providers accept it. Calls are checked against the original."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -84,7 +85,21 @@ def _modernised(schema: Mapping[str, Any]) -> Schema:
     for keyword in ("exclusiveMinimum", "exclusiveMaximum"):
         if isinstance(modern.get(keyword), bool):
             del modern[keyword]
+    if not _is_portable(modern.get("pattern", "")):
+        del modern["pattern"]
+    if not all(map(_is_portable, modern.get("patternProperties", ()))):
+        del modern["patternProperties"]
+        modern.pop("additionalProperties", None)
     return modern
+
+
+def _is_portable(pattern: str) -> bool:
+    """A provider that checks schemas in Python refuses the whole request for a pattern such as `\\p{L}`."""
+    try:
+        re.compile(pattern)
+    except re.error:
+        return False
+    return True
 
 
 def _types(schema: Schema) -> list[str]:

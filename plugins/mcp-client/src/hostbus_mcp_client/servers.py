@@ -46,6 +46,8 @@ class Server:
     def __attrs_post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either `command` or `url`")
+        if self.url and not self.url.lower().startswith(("http://", "https://", "${")):
+            raise ValueError("`url` must start with http:// or https://")
         if self.url and (self.args or self.env or self.cwd or self.type == "stdio"):
             raise ValueError("`args`, `env`, `cwd` and the type `stdio` go with `command`, not with `url`")
         if self.command and (self.headers or self.type not in (None, "stdio")):
