@@ -1,0 +1,79 @@
+import asyncio
+import re
+import stat
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from clients.lines import COMMAND, OLD
+from clients.web import TOKEN, served
+from hostbus import ConfigError
+from hostbus.testing import eventually
+from hostbus_mcp.http import TOKEN_VARIABLE, find_token, listen
+from kit import Gates
+
+ACCEPT = {"accept": "application/json, text/event-stream"}
+GREETING = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+
+
+def rpc(method, params, number=1):
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def web_client(**headers):
+    return httpx2.AsyncClient(headers=ACCEPT | headers, trust_env=False, timeout=60)
+
+
+async def test_the_command_serves_loopback_to_those_with_its_token(tmp_path, hostbus_home):
+    arguments = ("--preset", "xiaohe", "--http", "0")
+    process = await asyncio.create_subprocess_exec(*COMMAND, *arguments, cwd=tmp_path, stderr=asyncio.subprocess.PIPE)
+    try:
+        notice = (await process.stderr.readline()).decode()
+        url, token = re.search(r"http://127\.0\.0\.1:\d+/mcp", notice)[0], (hostbus_home / "mcp-token").read_text()
+        async with web_client() as web:
+            for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer é".encode()}):
+                assert (await web.post(url, json=rpc("initialize", GREETING), headers=headers)).status_code == 401
+        async with (
+            web_client(authorization=f"Bearer {token}") as web,
+            Client(streamable_http_client(url, http_client=web)) as client,
+        ):
+            assert (await client.call_tool("job_list", {})).structured_content["jobs"] == []
+    finally:
+        process.terminate()
+        _, errors = await process.communicate()
+
+    assert (process.returncode, b"Traceback" in errors, token in notice) == (143, False, False)
+    assert stat.S_IMODE((hostbus_home / "mcp-token").stat().st_mode) == 0o600
+
+
+async def test_a_result_is_not_delivered_to_a_client_that_has_gone(open_session):
+    gates = Gates()
+    session = await open_session({"plugins": {"bus": True, "mcp": True}}, plugins=[gates.plugin])
+    call = {"name": "gated", "arguments": {"name": "a"}}
+    async with served(session) as url, web_client(authorization=f"Bearer {TOKEN}") as web:
+        greeting = await web.post(url, json=rpc("initialize", GREETING))
+        web.headers["mcp-session-id"] = greeting.headers["mcp-session-id"]
+        async with web.stream("POST", url, json=rpc("tools/call", call, 2)):
+            await gates.entered("a")
+        await eventually(lambda: not session.host.pipeline.in_flight)
+        gates.open("a")
+        again = await web.post(url, json=rpc("tools/call", call, 3))
+
+    assert '"joined":true' in again.text
+    assert gates.started == ["a"]
+
+
+def test_the_token_lasts_and_may_be_replaced(tmp_path, monkeypatch):
+    assert find_token(tmp_path) == find_token(tmp_path)
+    (tmp_path / "mcp-token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
+    assert find_token(tmp_path)[0] == TOKEN
+    monkeypatch.setenv(TOKEN_VARIABLE, "")
+    with pytest.raises(ConfigError, match=TOKEN_VARIABLE):
+        find_token(tmp_path)
+
+
+def test_a_port_in_use_is_named():
+    with listen("127.0.0.1", 0) as taken, pytest.raises(ConfigError, match="in use"):
+        listen(*taken.getsockname())
