@@ -138,7 +138,9 @@ async def test_a_failure_cannot_become_a_success_but_its_message_can_be_replaced
         raise HandlerError("NOPE", "s3cret")
 
     def rewrite(call, result):
-        return Result("fine") if call.arguments["whitewash"] else Result.failure(result.error.code, "***")
+        if call.arguments["whitewash"]:
+            result.error = None
+        return Result.failure("NOPE", "***") if result.error else None
 
     session = await open_session(PRESET, plugins=[plugin(fail, post_execute=rewrite)])
 

@@ -35,12 +35,12 @@ lazy from .models import (
     ToolUse,
     Usage,
 )
-lazy from .pipeline import JsonText, bind
+lazy from .pipeline import JsonText
 lazy from .schema import Signature
 lazy from .session import Session
 lazy from .sessions import home_folder, open_store, require_session
 lazy from .store import Change, Store
-lazy from .threads import in_thread
+lazy from .threads import awaited_in_thread, in_thread
 lazy from .tools import Parameters, Tool, tool
 
 hookimpl = pluggy.HookimplMarker("hostbus")
@@ -94,7 +94,7 @@ __all__ = [
     "TurnFinished",
     "TurnStarted",
     "Usage",
-    "bind",
+    "awaited_in_thread",
     "describe",
     "excerpt",
     "home_folder",

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
 import attrs
@@ -17,7 +17,6 @@ from .models import Image, Model, ModelRequest, ToolOffer, ToolOutput, Usage
 from .owners import process_of
 from .pipeline import JsonText
 from .session import ModelChoice, Session
-from .strict_json import dumps, loads
 from .tools import Tool
 
 _OVERFLOW_TRIES = 2
@@ -47,7 +46,7 @@ async def take_turn(session: Session, prompt: str | None, choice: ModelChoice) -
             if reply := conversation.answer:
                 return Answer(reply.text, Usage(), reply.stop == "length", iso_time(conversation.last_time))
             return Answer("")
-        return await _Turn(session, conversation, await _choose_models(session, choice)).run(prompt)
+        return await _Turn(session, conversation, await session.models(choice)).run(prompt)
 
 
 @asynccontextmanager
@@ -80,24 +79,6 @@ async def _driving(session: Session) -> AsyncIterator[None]:
     await store.flush()  # The answer is on disk before anyone has it.
 
 
-async def _choose_models(session: Session, choice: ModelChoice) -> list[tuple[str, Model]]:
-    """The models to try in order: the caller's, else the session's last, else the preset's."""
-    host = session.host
-    stored = loads(host.store.read("SELECT models FROM sessions WHERE number = ?", session.number)[0][0])
-    chosen = choice or stored or host.preset.settings.model
-    options = list(chosen) if isinstance(chosen, Sequence) and not isinstance(chosen, str) else [chosen]
-    if not options:
-        raise ConfigError("No model is chosen. Pass one as PROVIDER:NAME (--model), or set `model` in the preset.")
-    models = [
-        (option, await host.model(option)) if isinstance(option, str) else (type(option).__name__, option)
-        for option in options
-    ]
-    if choice:
-        row = (dumps([option for option in options if isinstance(option, str)]), session.number)
-        host.store.write_soon(lambda db: db.execute("UPDATE sessions SET models = ? WHERE number = ?", row))
-    return models
-
-
 class _Turn:
     def __init__(self, session: Session, conversation: Conversation, models: list[tuple[str, Model]]) -> None:
         self._session = session
@@ -107,13 +88,16 @@ class _Turn:
         self._usage = Usage()
         self._compactors = self._host.hooks["hostbus_compact"]
         self._tools = _by_wire_name(list(self._host.tools))
-        self._offers = [ToolOffer(name, tool.description, tool.parameters.schema) for name, tool in self._tools.items()]
+        self._offers: list[ToolOffer] = []
 
     async def run(self, prompt: str | None) -> Answer:
         emit, stopped_by = self._host.observers.emit, None
         emit(TurnStarted(self._session))
         try:
             await self._answer_calls(recovering=True)
+            for name, tool in self._tools.items():
+                if await self._host.hooks["hostbus_offer"].first(session=self._session, tool=tool) is not False:
+                    self._offers.append(ToolOffer(name, tool.description, tool.parameters.schema))
             if prompt is not None:
                 await self._add_prompt(prompt)
             while True:

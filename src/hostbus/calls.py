@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .strict_json import well_formed
+from .strict_json import dumps, encode_result, loads, well_formed
 
 if TYPE_CHECKING:
     from .session import Session
@@ -54,16 +54,24 @@ class Failure:
     message: str = attrs.field(converter=_storable)
 
 
-@attrs.frozen
+@attrs.define
 class Result:
     """A `value` in plain JSON, or an `error`. A stored result that is given again has `finished_at`."""
 
     value: Any = None
     error: Failure | None = None
     finished_at: str | None = None
-    job_id: str | None = attrs.field(default=None, kw_only=True)  # Set if the work goes on, and this only names it.
-    call_id: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)  # Once it is logged.
-    screened: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)  # Post-execute has seen it.
+    job_id: str | None = None  # Set if the work goes on, and this only names it.
+    # The rest is the host's: the value as JSON, whether post-execute has seen it, and the logged call that it answers.
+    encoded: str | None = attrs.field(default=None, eq=False, repr=False)
+    screened: bool = attrs.field(default=False, eq=False, repr=False)
+    call_id: str | None = attrs.field(default=None, eq=False, repr=False)
+
+    @classmethod
+    def of(cls, value: object, finished_at: str | None = None, job_id: str | None = None) -> Result:
+        """A success with a copy of *value* in plain JSON. If it has none, this raises `ToolError`."""
+        text = encode_result(value, MAX_RESULT_BYTES)
+        return cls(value if type(value) in (str, int) else loads(text), None, finished_at, job_id, text)
 
     @property
     def ok(self) -> bool:
@@ -82,6 +90,13 @@ class Result:
         if self.error:
             data = {"ok": False, "error": {"code": self.error.code, "message": self.error.message}}
         return data | {"replayed": True, "finished_at": self.finished_at} if self.replayed else data
+
+    def to_text(self) -> str:
+        """`to_json` as text, without encoding the value a second time."""
+        if self.encoded is None:
+            return dumps(self.to_json())
+        marker = f',"replayed":true,"finished_at":{dumps(self.finished_at)}' if self.finished_at else ""
+        return f'{{"ok":true,"value":{self.encoded}{marker}}}'
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Result:

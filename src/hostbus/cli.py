@@ -20,10 +20,9 @@ class _Commands(click.Group):
         return list(installed(GROUP))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # Ours win a clash, so that installing a package cannot replace `call`.
-        entries = sorted(
-            installed(GROUP).get(cmd_name, []), key=lambda each: not each.dist or each.dist.name != "hostbus"
-        )
+        entries = installed(GROUP).get(cmd_name, [])
+        if len(entries) > 1:  # Ours win a clash, so that installing a package cannot replace `call`.
+            entries.sort(key=lambda each: not each.dist or each.dist.name != "hostbus")
         try:
             return entries[0].load() if entries else None
         except (Exception, SystemExit) as error:

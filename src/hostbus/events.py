@@ -1,19 +1,21 @@
 """What happens in a host, and how observers hear of it without being able to hold it up."""
 
 import asyncio
-import inspect
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from .calls import Call, Result
-from .models import Reply, Usage
-from .threads import in_thread
-lazy from .session import Session
+from .threads import awaited_in_thread
+
+if TYPE_CHECKING:  # attrs reads annotations, which would undo a lazy import.
+    from .models import Reply, Usage
+    from .session import Session
 
 logger = logging.getLogger("hostbus")
 MAX_BACKLOG = 100_000
@@ -83,7 +85,7 @@ class ModelFinished:
 class Observer:
     """Feeds one callback from a queue of its own. One that falls `MAX_BACKLOG` behind misses the oldest events."""
 
-    def __init__(self, observers: Observers, callback: Callable[[object], object], is_async: bool) -> None:
+    def __init__(self, observers: Observers, callback: Callable[[Any], Any], is_async: bool) -> None:
         self._observers = observers
         self._callback = callback
         self._is_async = is_async
@@ -100,9 +102,7 @@ class Observer:
             while self._backlog:
                 hear = partial(self._callback, self._backlog.popleft())
                 try:
-                    answer = hear() if self._is_async else await in_thread(hear)
-                    if inspect.isawaitable(answer):
-                        await answer
+                    await (hear() if self._is_async else awaited_in_thread(hear))
                 except Exception, SystemExit:
                     logger.exception("An observer raised")
                 if not self._is_async:
@@ -134,7 +134,7 @@ class Observer:
 class Observers(list[Observer]):
     """False when nobody listens, so that a caller can skip building an event."""
 
-    def attach(self, callback: Callable[[object], object], is_async: bool) -> Observer:
+    def attach(self, callback: Callable[[Any], Any], is_async: bool) -> Observer:
         self.append(Observer(self, callback, is_async))
         return self[-1]
 

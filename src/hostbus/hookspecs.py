@@ -124,6 +124,11 @@ def hostbus_prompt(session: Session) -> str | None:
 
 
 @hookspec(firstresult=True)
+def hostbus_offer(session: Session, tool: Tool) -> bool | None:
+    """Return `False` to leave *tool* out of the model's list for this turn. That forbids nothing: a policy does."""
+
+
+@hookspec(firstresult=True)
 def hostbus_images(session: Session, tool: str, value: object) -> Iterable[Image] | None:
     """Return the images that a result of your tool names, for the model. Post-execute has already seen *value*."""
 

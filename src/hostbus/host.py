@@ -14,7 +14,6 @@ lazy import tempfile
 from .errors import ConfigError, StoreError, describe
 from .events import Observer, Observers
 from .hooks import Hook, Hooks
-from .models import Model
 from .pipeline import Pipeline
 from .plugins import chain_of, load_plugins
 from .policy import Policy
@@ -23,6 +22,7 @@ from .session import Session
 from .sessions import Folder, enter_session, home_folder, open_store, workspace_session_id
 from .store import Store
 from .tools import Toolbox
+lazy from .models import Model
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from .calls import Call, Result
 from .store import Change, Store
-from .strict_json import dumps, loads
+from .strict_json import loads
 
 MIGRATIONS = [
     """
@@ -58,15 +58,14 @@ MIGRATIONS = [
     """
 ]
 
-_INSERT = """
-    INSERT INTO calls (session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments,
-                       finished, result, traceback)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+_OPEN = """
+    INSERT INTO calls (session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments)
+    VALUES (?, ?, nullif(?, ''), ?, nullif(?, ''), ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
 """
-_OPEN = _INSERT + "ON CONFLICT DO NOTHING"
-# The condition is the promise of one result: whoever comes second changes nothing.
-_CLOSE = f"""{_INSERT} ON CONFLICT (session, id) DO UPDATE
-    SET finished = excluded.finished, result = excluded.result, traceback = excluded.traceback WHERE finished IS NULL
+# The last condition is the promise of one result: whoever comes second changes nothing.
+_CLOSE = """
+    UPDATE calls SET finished = ?, result = ?, traceback = nullif(?, '')
+    WHERE session = ? AND id = ? AND finished IS NULL
 """
 
 
@@ -77,13 +76,14 @@ class SessionLog:
         self._preset = preset
 
     def _row(self, call: Call, holds_key: bool = False) -> tuple[Any, ...]:
-        identity = (self._number, call.id, call.parent and call.parent.id, call.tool, call.key, holds_key)
-        origin = (call.from_model, self._preset, self._store.owners.mine, call.entry.started)
+        """It has no `None` or `bool`, which sqlite3 binds several times as slowly."""
+        identity = (self._number, call.id, call.parent.id if call.parent else "", call.tool, call.key or "")
+        origin = (int(holds_key), int(call.from_model), self._preset, self._store.owners.mine, call.entry.started)
         return *identity, *origin, call.entry.arguments
 
     async def open_call(self, call: Call, change: Change[Any] | None = None, *, holds_key: bool = False) -> Any:
         """Log *call*. Returns the value of *change* or, without one, whether a row was added."""
-        row = (*self._row(call, holds_key), None, None, None)
+        row = self._row(call, holds_key)
 
         def insert(db: sqlite3.Connection) -> Any:
             added = db.execute(_OPEN, row).rowcount
@@ -93,13 +93,14 @@ class SessionLog:
 
     async def close_call(self, call: Call, result: Result) -> bool:
         """Log the result of *call*, and the call itself if need be. False if it already had one."""
-        row = (*self._row(call), time.time(), dumps(result.to_json()), call.entry.traceback)
-        changes = call.entry.with_result
+        ending = (time.time(), result.to_text(), call.entry.traceback or "", self._number, call.id)
 
         def update(db: sqlite3.Connection) -> bool:
-            if not db.execute(_CLOSE, row).rowcount:
-                return False
-            for change in changes:
+            if not db.execute(_CLOSE, ending).rowcount:
+                if not db.execute(_OPEN, self._row(call)).rowcount:
+                    return False
+                db.execute(_CLOSE, ending)
+            for change in call.entry.with_result:
                 change(db)
             return True
 

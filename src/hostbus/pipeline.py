@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from . import strict_json
-from .calls import ID_RULE, MAX_RESULT_BYTES, Call, Entry, Result, is_id, iso_time, new_id
+from .calls import ID_RULE, Call, Entry, Result, is_id, iso_time, new_id
 from .convert import Invalid
 from .errors import Postponed, StoreError, ToolError
 from .events import CallFinished, CallStarted, Observers
@@ -79,7 +79,7 @@ class Pipeline:
             call.entry.arguments = "null"
         if refusal or tool is None:
             raise refusal or self._tools.refusal(call.tool)
-        bound = bind(tool, call.arguments)
+        bound = _bind(tool, call.arguments)
         if size > strict_json.MAX_ARGUMENT_BYTES:
             raise strict_json.too_large(size)
         if call.parent and _depth(call) > MAX_NESTING:
@@ -97,10 +97,14 @@ class Pipeline:
         """Run *body* for *call*, and pass its outcome through post-execute."""
         try:
             value = await body
-            result = value if isinstance(value, Result) else Result(value)
-            if result.ok and not result.screened:
-                plain = strict_json.loads(strict_json.encode_result(result.value, MAX_RESULT_BYTES))
-                result = Result(plain, None, result.finished_at, job_id=result.job_id)
+            if not isinstance(value, Result):
+                result = Result.of(value)
+            elif value.screened:
+                return value
+            elif value.error:
+                result = Result(None, value.error, value.finished_at)
+            else:
+                result = Result.of(value.value, value.finished_at, value.job_id)
         except Postponed, StoreError:
             raise
         except ToolError as error:
@@ -113,11 +117,10 @@ class Pipeline:
             call.entry.traceback = strict_json.well_formed(traceback.format_exc())
             where = f"`hostbus sessions show {call.session.id}` has the traceback"
             result = Result.failure("TOOL_FAILED", f"{call.tool} failed with an internal error; {where}.")
-        if result.screened:
-            return result
         screened = await self._policy.screen(call, result)
-        if result.ok and not screened.ok:
+        if screened.error and not result.error:
             call.entry.with_result.clear()
+        screened.screened = True
         return screened
 
     async def conclude(self, call: Call, outcome: Awaitable[Result]) -> Result:
@@ -150,7 +153,7 @@ class Pipeline:
     async def _log_result(self, call: Call, result: Result) -> Result:
         if not await call.session.log.close_call(call, result):
             return call.session.log.result(call.id) or result
-        result = Result(result.value, result.error, result.finished_at, job_id=result.job_id, call_id=call.id)
+        result.call_id, result.encoded, result.screened = call.id, None, False  # A caller may pass it on as its own.
         if self._observers:
             self._observers.emit(CallFinished(call, result))
         return result
@@ -182,7 +185,7 @@ class Pipeline:
                     await asyncio.sleep(0.001)
 
 
-def bind(tool: Tool, arguments: Mapping[str, Any]) -> Any:
+def _bind(tool: Tool, arguments: Mapping[str, Any]) -> Any:
     """Validate frozen *arguments* for *tool*, or raise `ToolError`."""
     try:
         return tool.parameters.bind(arguments)

@@ -1,25 +1,65 @@
 """Asking the policy hooks, and failing closed when one raises, stalls or answers nonsense."""
 
 import asyncio
-import inspect
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
+from functools import partial
 from typing import Any
 
-import attrs
-
-from .calls import MAX_RESULT_BYTES, Ask, Call, Deny, Failure, Result
+from .calls import Ask, Call, Deny, Failure, Result
 from .errors import Postponed, StoreError, ToolError, describe
 from .hooks import Hook, Hooks
-from .strict_json import encode_result, loads
-from .threads import in_thread
+from .threads import awaited_in_thread
 
 logger = logging.getLogger("hostbus")
 
 
 class _Fault(Exception):
     """What a policy did in place of answering."""
+
+
+class _Round:
+    """One pass over a chain of policies, which knows whose turn it is and since when."""
+
+    __slots__ = ("_since", "_timeout", "hook")
+
+    hook: Hook
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+
+    async def supervise[T](self, asking: Coroutine[Any, Any, T]) -> T:
+        """In a task of its own, so that a hook which ignores cancellation cannot hold the call."""
+        task = asyncio.Task(asking, loop=asyncio.get_running_loop(), eager_start=True)
+        if not task.done():  # Most finish as they start, and never need a timer.
+            try:
+                while not task.done():
+                    await asyncio.wait([task], timeout=self._time_left())
+            except BaseException:
+                self._timeout = -1  # The rest of the chain is not asked.
+                task.cancel()
+                task.add_done_callback(lambda _: task.cancelled() or task.exception())
+                raise
+        return task.result()
+
+    def _time_left(self) -> float:
+        if (left := self._since + self._timeout - time.monotonic()) < 0:
+            raise _Fault(f"did not answer within {self._timeout:g} s")
+        return left
+
+    async def ask(self, hook: Hook, arguments: Mapping[str, Any], kinds: tuple[type, ...]) -> Any:
+        self.hook, self._since = hook, time.monotonic()
+        try:
+            answer = await (hook.call(arguments) if hook.is_async else awaited_in_thread(partial(hook.call, arguments)))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            self._time_left()
+            logger.error("The policy of %s raised", hook.plugin, exc_info=error)
+            raise _Fault("raised an exception") from error
+        self._time_left()
+        if answer is not None and not isinstance(answer, kinds):
+            raise _Fault(_nonsense(answer))
+        return answer
 
 
 class Policy:
@@ -36,17 +76,21 @@ class Policy:
 
     async def reasons_to_ask(self, call: Call) -> list[str]:
         """The verdict of the policies alone, with no person asked. A refusal raises `ToolError`."""
+        if not self._before:
+            return []
+        asking = _Round(self._timeout)
+        try:
+            return await asking.supervise(self._ask_before(asking, {"call": call}))
+        except _Fault as fault:
+            cause = f" ({describe(fault.__cause__)})" if fault.__cause__ else ""
+            raise _refusal(call, asking.hook, f"{fault}{cause}") from None
+
+    async def _ask_before(self, asking: _Round, arguments: Mapping[str, Any]) -> list[str]:
         reasons = []
-        arguments = {"call": call}
         for hook in self._before:
-            try:
-                verdict = await self._consult(hook, arguments, (Deny, Ask))
-            except _Fault as fault:
-                cause = f" ({describe(fault.__cause__)})" if fault.__cause__ else ""
-                raise _refusal(call, hook, f"{fault}{cause}") from None
-            if isinstance(verdict, Deny):
-                raise _denial(hook, verdict)
-            if verdict:
+            if verdict := await asking.ask(hook, arguments, (Deny, Ask)):
+                if isinstance(verdict, Deny):
+                    raise _denial(hook, verdict)
                 reasons.append(verdict.reason)
         return reasons
 
@@ -66,45 +110,25 @@ class Policy:
 
     async def screen(self, call: Call, result: Result) -> Result:
         """Return *result* as the post-execute hooks leave it."""
+        if not self._after:
+            return result
+        asking = _Round(self._timeout)
+        try:
+            return await asking.supervise(self._ask_after(asking, call, result))
+        except _Fault as fault:  # Without the exception's text, which may quote the result.
+            reason = f"the plugin {asking.hook.plugin} {fault}"
+            return Result.failure("POLICY_FAILED", f"{call.tool} did run, but its result is withheld, as {reason}.")
+
+    async def _ask_after(self, asking: _Round, call: Call, result: Result) -> Result:
         for hook in self._after:
-            try:
-                verdict = await self._consult(hook, {"call": call, "result": result}, (Deny, Result))
-                if isinstance(verdict, Deny):
-                    message = f"{call.tool} did run, but the plugin {hook.plugin} withheld its result: {verdict.reason}"
-                    result = Result.failure("RESULT_WITHHELD", message)
-                else:  # Checked even if it was kept, since a hook can change a value in place.
-                    result = _replacement(result, verdict or result)
-            except _Fault as fault:  # Without the exception's text, which may quote the result.
-                message = f"{call.tool} did run, but its result is withheld, because the plugin {hook.plugin} {fault}."
-                result = Result.failure("POLICY_FAILED", message)
-        return Result(result.value, result.error, result.finished_at, job_id=result.job_id, screened=True)
-
-    async def _consult(self, hook: Hook, arguments: Mapping[str, Any], kinds: tuple[type, ...]) -> Any:
-        started = time.monotonic()
-        # A task of its own, so that a hook which ignores cancellation cannot hold the call. Most finish as it starts.
-        task = asyncio.Task(_guarded(hook, arguments), loop=asyncio.get_running_loop(), eager_start=True)
-        if not task.done():
-            try:
-                await asyncio.wait([task], timeout=self._timeout)
-            finally:
-                task.cancel()
-        if not task.done() or time.monotonic() - started > self._timeout:
-            raise _Fault(f"did not answer within {self._timeout:g} s")
-        answer, error = task.result()
-        if error:
-            logger.error("The policy of %s raised", hook.plugin, exc_info=error)
-            raise _Fault("raised an exception") from error
-        if answer is not None and not isinstance(answer, kinds):
-            raise _Fault(_nonsense(answer))
-        return answer
-
-
-async def _guarded(hook: Hook, arguments: Mapping[str, Any]) -> tuple[Any, BaseException | None]:
-    try:
-        answer = hook.call(arguments) if hook.is_async else await in_thread(lambda: hook.call(arguments))
-        return await answer if inspect.isawaitable(answer) else answer, None
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        return None, error
+            shown = Result(result.value, result.error, result.finished_at, result.job_id)
+            verdict = await asking.ask(hook, {"call": call, "result": shown}, (Deny, Result))
+            if isinstance(verdict, Deny):
+                message = f"{call.tool} did run, but the plugin {hook.plugin} withheld its result: {verdict.reason}"
+                result = Result.failure("RESULT_WITHHELD", message)
+            else:  # Checked even if it was kept, since a hook can change a value in place.
+                result = _replacement(result, verdict or shown)
+        return result
 
 
 def _replacement(old: Result, new: Result) -> Result:
@@ -115,7 +139,7 @@ def _replacement(old: Result, new: Result) -> Result:
     if old.error:
         raise _Fault("tried to turn a failure into a success")
     try:
-        return attrs.evolve(old, value=loads(encode_result(new.value, MAX_RESULT_BYTES)))
+        return Result.of(new.value, old.finished_at, old.job_id)
     except ToolError:
         raise _Fault("left a value that is not JSON, or too large") from None
 

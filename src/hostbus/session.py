@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .calls import Call, Entry, Result
-from .errors import ToolError
+from .errors import ConfigError, ToolError
 from .log import SessionLog
-from .strict_json import freeze, loads
+from .strict_json import dumps, freeze, loads
 lazy from .agent import Answer, take_turn
 lazy from .models import Model
 
@@ -28,6 +28,7 @@ class Session:
         self.number: int = row["number"]
         self.shared = bool(row["shared"])
         self.workspace = Path(row["workspace"])
+        self._choice: ModelChoice = None  # A model object cannot be stored.
         self.log = SessionLog(host.store, self.number, host.preset.name)
 
     def __repr__(self) -> str:
@@ -54,6 +55,24 @@ class Session:
     async def resume(self, prompt: str | None = None, *, model: ModelChoice = None) -> Answer:
         """Recover what a crash left, and finish the turn. A finished turn's answer is returned with no request."""
         return await take_turn(self, prompt, model)
+
+    async def models(self, choice: ModelChoice = None) -> list[tuple[str, Model]]:
+        """The models to try, in order and by name: *choice*, which is remembered, else the last, else the preset's."""
+        host = self.host
+        stored = loads(host.store.read("SELECT models FROM sessions WHERE number = ?", self.number)[0][0])
+        chosen = choice or self._choice or stored or host.preset.settings.model
+        options = list(chosen) if isinstance(chosen, Sequence) and not isinstance(chosen, str) else [chosen]
+        if not options:
+            raise ConfigError("No model is chosen. Pass one as PROVIDER:NAME (--model), or set `model` in the preset.")
+        models = [
+            (option, await host.model(option)) if isinstance(option, str) else (type(option).__name__, option)
+            for option in options
+        ]
+        self._choice = choice or self._choice
+        if choice and (names := [option for option in options if isinstance(option, str)]) != stored:
+            row = (dumps(names), self.number)
+            host.store.write_soon(lambda db: db.execute("UPDATE sessions SET models = ? WHERE number = ?", row))
+        return models
 
     async def recover(self) -> None:
         """Answer the calls that a dead process left open under this preset, and take up its other work."""

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import platformdirs
+lazy import platformdirs
 
 from .errors import ConfigError, HostbusError
 from .log import MIGRATIONS

@@ -7,7 +7,7 @@ pool nor keep the process from ending.
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -32,6 +32,12 @@ async def in_thread[T](function: Callable[[], T]) -> T:
     with suppress(TimeoutError):  # Most functions are quick, and a short block is cheaper than a trip round the loop.
         future.exception(_QUICK_SECONDS)
     return future.result() if future.done() else await asyncio.wrap_future(future)
+
+
+async def awaited_in_thread(function: Callable[[], Any]) -> Any:
+    """Like `in_thread`, for a plugin's plain function, which may only be a wrapper that returns a coroutine."""
+    value = await in_thread(function)
+    return await value if isinstance(value, Awaitable) else value
 
 
 def _serve() -> None:

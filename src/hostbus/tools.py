@@ -14,7 +14,7 @@ from .errors import ConfigError, ToolError, describe
 from .presets import Preset
 from .schema import Signature
 from .strict_json import MAX_NODES
-from .threads import in_thread
+from .threads import awaited_in_thread
 
 
 class Parameters(Protocol):
@@ -62,11 +62,10 @@ def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = No
         if is_async:
             return await function(**bound)
         try:
-            value = await in_thread(partial(function, **bound))
+            return await awaited_in_thread(partial(function, **bound))
         except CancelledError as cancelled:
             cancelled.add_note("The tool could not be stopped, so it may still finish its work.")
             raise
-        return await value if inspect.isawaitable(value) else value
 
     description = inspect.getdoc(function) or ""
     return Tool(name=name or function.__name__, description=description, parameters=signature, run=run, **traits)

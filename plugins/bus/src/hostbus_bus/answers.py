@@ -66,6 +66,6 @@ def direct(record: Record, replayed: bool = False) -> Result:
     if not record.ended:
         return Result({"job_id": record.id, "state": record.state}, job_id=record.id)
     if record.result is not None:
-        return Result(loads(record.result), None, finished_at, screened=True)
+        return Result(loads(record.result), None, finished_at, None, record.result, screened=True)
     message = _explanation(record) or "The request was cancelled before it started."
     return Result(None, Failure(record.error or "CANCELLED", message), finished_at, screened=True)

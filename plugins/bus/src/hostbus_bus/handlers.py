@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import attrs
 
-from hostbus import Call, Invalid, Parameters, Signature, ToolError, in_thread
+from hostbus import Call, Invalid, Parameters, Signature, ToolError, awaited_in_thread
 
 from .context import BlockingContext, Context
 
@@ -46,10 +46,7 @@ def _step(function: Callable[..., Any], signature: Signature) -> Step:
     async def start(context: Context, bound: dict[str, Any]) -> Any:
         if signature.context_name:
             bound = bound | {signature.context_name: context if is_async else BlockingContext(context)}
-        if is_async:
-            return await function(**bound)
-        value = await in_thread(partial(function, **bound))
-        return await value if inspect.isawaitable(value) else value
+        return await (function(**bound) if is_async else awaited_in_thread(partial(function, **bound)))
 
     return Step(start, interruptible=is_async)
 

@@ -71,11 +71,11 @@ def raised(error: BaseException, request_id: str, *, after_cancel: bool, in_reco
 
 async def screened(outcome: Outcome, work: Call, max_bytes: int) -> Outcome:
     """Pass post-execute once, before the outcome is stored, so that no route can show what the policy took out."""
-    if outcome.result is None:
-        before = Result(error=Failure(outcome.error, outcome.message))
-    else:
-        before = Result(loads(outcome.result))
-    after = await work.session.host.policy.screen(work, before)
+    host = work.session.host
+    if not host.hooks["hostbus_post_execute"]:
+        return outcome
+    before = Result(loads(outcome.result)) if outcome.result else Result(error=Failure(outcome.error, outcome.message))
+    after = await host.policy.screen(work, before)
     if after.error:
         return Outcome(outcome.state, after.error.code, after.error.message, traceback=outcome.traceback)
-    return outcome if after.value is before.value else returned(after.value, max_bytes)
+    return returned(after.value, max_bytes)

@@ -73,7 +73,7 @@ MIGRATIONS = [
 _PENDING = "SELECT * FROM bus_requests INDEXED BY bus_pending WHERE session = ? AND NOT delivered"
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
 class Record:
     """A row of `bus_requests`."""
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from pathlib import Path
 lazy import shutil
-lazy import sysconfig
 
 import attrs
 
@@ -14,7 +13,7 @@ from hostbus import ToolError
 
 MISSING = (
     "glob and grep need ripgrep (rg), which is not on PATH outside the workspace. Install it with "
-    "`apt install ripgrep` or `brew install ripgrep`, or install hostbus with its `ripgrep` extra."
+    "`apt install ripgrep` or `brew install ripgrep`."
 )
 _MAX_RECORD_BYTES = 8192
 
@@ -27,7 +26,7 @@ def find_program(workspace: Path) -> str | None:
             each.is_relative_to(workspace) for each in (Path(folder).resolve(), Path(found).resolve())
         ):
             return found
-    return shutil.which("rg", path=sysconfig.get_path("scripts"))  # As trustworthy as hostbus, which is beside it.
+    return None
 
 
 @attrs.define
