@@ -23,7 +23,7 @@ lazy from hostbus_approvals import Answer, Question, read_answer
 logger = logging.getLogger("hostbus.mcp")
 DISCONNECTED = "hostbus.disconnected"  # In an HTTP request's scope: a future that is done once its client has gone.
 DEFAULT_WAIT = 55.0
-_WAITS = {"codex-mcp-client": 295.0}
+_WAITS = {"codex-mcp-client": 295.0, "claude-code": 890.0}
 _RESET_BY_PROGRESS = frozenset({"opencode"})
 _HEARTBEAT_SECONDS = 1
 # A required field, because some clients accept a form that has none without showing it to anyone.
