@@ -147,7 +147,8 @@ async def test_only_a_yes_from_the_editor_lets_a_call_run(open_editor, run_hostb
 
     assert marks.read_text() == "x\n"
     assert "The user said no" in editor.outputs
-    assert [state for title, state in editor.transcript if "bash" in title] == "failed failed pending completed".split()
+    states = [state for title, state in editor.transcript if "bash" in title]
+    assert states == ["failed", "failed", "pending", "completed"]
     assert "echo x >> marks" in editor.questions[0].content[0].content.text
 
 

@@ -110,15 +110,17 @@ async def test_results_and_errors_lose_nothing_and_repeat_nothing(with_servers, 
     assert "may or may not" in (await outcome(result={"content": "nonsense"}))[1]
 
 
-async def test_a_model_gets_the_path_of_an_image_and_a_program_gets_its_data(with_servers, bare_server):
-    image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(b"pixels").decode()}
+async def test_an_image_reaches_a_model_as_a_picture_and_a_program_as_data(with_servers, bare_server):
+    pixels = b"GIF89a pixels"
+    image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(pixels).decode()}
     arguments = {"result": {"content": [image]}}
     session = await with_servers({"s": bare_server("reply")})
     model = ScriptedModel([[use("mcp__s__reply", arguments)], lambda request: request.messages[-1].text])
 
     seen = (await session.run("Look", model=model)).text
 
-    assert Path(seen.removeprefix("[image/png, 6 bytes, saved as ").removesuffix("]")).read_bytes() == b"pixels"
+    assert Path(seen.removeprefix("[image/png, 13 bytes, saved as ").removesuffix("]")).read_bytes() == pixels
+    assert model.requests[1].messages[-1].images == (hostbus.Image("image/gif", image["data"]),)
     assert (await session.call("mcp__s__reply", arguments)).value == {"content": [text(seen), image]}
 
 

@@ -95,7 +95,7 @@ def test_old_drafts_odd_names_and_foreign_patterns_are_usable():
 
 
 def test_references_that_double_at_each_level_stay_small():
-    levels = {f"n{i}": {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/n{i + 1}"})} for i in range(40)}
+    levels = {f"n{i}": {"properties": {name: {"$ref": f"#/$defs/n{i + 1}"} for name in "ab"}} for i in range(40)}
 
     offered = ForeignParameters({"$ref": "#/$defs/n0", "$defs": levels}).schema
 

@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import sys
 
 import pytest
@@ -24,6 +25,13 @@ async def test_every_page_is_read_and_every_name_is_one_that_providers_accept(wi
     assert {"mcp__s__plain", "mcp__s__a_b", "mcp__s__x_y"} <= set(names)
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
     assert [json.loads((await session.call(name)).value)[0] for name in names] == [*tools, "c"]
+
+
+def test_the_sdks_are_imported_only_when_used():
+    imports = "import sys, hostbus_mcp_client, hostbus_acp.commands"
+    probe = f"{imports}; print(*sys.modules.keys() & {{'mcp', 'acp', 'jsonschema', 'pydantic'}})"
+
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == []
 
 
 async def test_servers_start_together(with_servers, bare_server):

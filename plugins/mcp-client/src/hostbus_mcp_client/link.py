@@ -14,6 +14,7 @@ from hostbus import ConfigError, describe
 from hostbus_bus import Context, HandlerError, OutcomeUnknown
 
 from .connection import Connection, Unavailable
+from .media import folder_of
 from .results import value_of
 from .servers import Server
 
@@ -58,7 +59,7 @@ class Link:
         except (Unavailable, SessionNotFoundError) as error:
             message = f"The call did not run, because the MCP server {self.name} is unavailable: {error}."
             raise HandlerError("MCP_UNAVAILABLE", f"{message} Try again later, or tell the user.") from None
-        return value_of(result, ctx.origin.session.folder / "mcp", for_model=ctx.origin.root.from_model)
+        return value_of(result, folder_of(ctx.origin.session), for_model=ctx.origin.root.from_model)
 
     async def _send(self, tool: str, ctx: Context, arguments: dict[str, Any]) -> CallToolResult:
         connection = await self.connect()

@@ -53,7 +53,7 @@ def _validator(schema: dict[str, Any]) -> Validator:
     if dialect is None:
         raise ValueError(_fault(declared, schema))
     # A pattern is JavaScript's, which `re` may misread or take for ever on, so the server checks it.
-    lenient = validators.extend(dialect, {"pattern": lambda *_: iter(())})
+    lenient = validators.extend(dialect, {"pattern": lambda *_: iter(())})  # type: ignore[no-untyped-call]
     without_dialect = {key: value for key, value in schema.items() if key != "$schema"}  # Or `$ref: #` undoes that.
     validator: Validator = lenient(without_dialect, registry=Registry())  # The default registry would fetch.
     return validator

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import attrs
 
-from hostbus import Bounds, Host, hookimpl
+from hostbus import Bounds, Host, Image, Session, hookimpl
 from hostbus.terminal import say
 from hostbus_bus import Handler, Step
 
@@ -17,6 +17,7 @@ from .servers import Server, read_servers
 lazy from .connection import Unavailable
 lazy from .link import Link
 lazy from .listing import ForeignTool
+lazy from .media import folder_of, images_named_in
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -29,7 +30,8 @@ class McpClient:
     file: Path | None = None
     start_timeout: Annotated[float, Bounds(0.1, 3600)] = 30.0
     _expands: bool = attrs.field(default=True, init=False)
-    _offers: list[tuple[Link, list[ForeignTool]]] = attrs.field(factory=list, init=False)
+    # In quotes, or attrs would evaluate it and so import the SDK.
+    _offers: "list[tuple[Link, list[ForeignTool]]]" = attrs.field(factory=list, init=False)  # noqa: UP037
     _problems: list[str] = attrs.field(factory=list, init=False)
 
     @classmethod
@@ -96,6 +98,13 @@ class McpClient:
                     work=Step(partial(link.call, tool.name)),
                     read_only=tool.read_only,
                 )
+
+    @hookimpl
+    async def hostbus_images(self, session: Session, tool: str, value: object) -> list[Image] | None:
+        text = value.get("text") if isinstance(value, dict) else value
+        if tool.startswith("mcp__") and isinstance(text, str):
+            return list(images_named_in(text, folder_of(session)))
+        return None
 
     @hookimpl
     async def hostbus_doctor(self) -> list[str]:

@@ -1,15 +1,14 @@
 """An MCP result as a handler's value."""
 
-import base64
-import hashlib
 import json
-import mimetypes
 from pathlib import Path
 from typing import Any
 
 from mcp import types
 
 from hostbus_bus import HandlerError
+
+from .media import saved
 
 
 def value_of(result: types.CallToolResult, folder: Path, *, for_model: bool) -> Any:
@@ -55,20 +54,7 @@ def _text(block: types.ContentBlock, folder: Path) -> str:
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
             return f"[Resource {resource.uri}]\n{resource.text}"
         case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            return f"[Resource {blob.uri}: {_saved(blob.blob, blob.mime_type, folder)}]"
+            return f"[Resource {blob.uri}: {saved(blob.blob, blob.mime_type, folder)}]"
         case _:
             assert isinstance(block, types.ImageContent | types.AudioContent)
-            return f"[{_saved(block.data, block.mime_type, folder)}]"
-
-
-def _saved(encoded: str, mime_type: str | None, folder: Path) -> str:
-    """A model reads only text, and base64 would fill its context for nothing."""
-    mime_type = mime_type or "application/octet-stream"
-    try:
-        data = base64.b64decode(encoded)
-        path = folder / f"{hashlib.sha256(data).hexdigest()[:16]}{mimetypes.guess_extension(mime_type) or '.bin'}"
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    except (ValueError, OSError) as error:  # The call did run, so the rest of its result must get through.
-        return f"{mime_type} that could not be saved: {error}"
-    return f"{mime_type}, {len(data)} bytes, saved as {path}"
+            return f"[{saved(block.data, block.mime_type, folder)}]"
