@@ -211,7 +211,7 @@ async def test_what_a_tool_prints_or_reads_does_not_touch_the_protocol(open_edit
     (metadata / "METADATA").write_text("Name: noisy\nVersion: 0\n")
     (metadata / "entry_points.txt").write_text("[hostbus]\nnoisy = noisy_plugin\n")
     (tmp_path / "noisy_plugin.py").write_text(NOISY_PLUGIN)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
     async with open_editor({"calls": [{"tool": "noisy", "arguments": {}}]}, {"text": "Done."}, noisy=True) as editor:
         await editor.say(await editor.start(tmp_path))
