@@ -63,6 +63,15 @@ async def test_a_server_that_is_down_is_reported_and_costs_only_its_own_tools(wi
     assert "Traceback" not in stderr
 
 
+async def test_a_tool_that_is_left_out_is_no_problem_once_the_preset_denies_it(open_session, bare_server):
+    servers = {"s": bare_server(*({"name": name, "inputSchema": {"type": "array"}} for name in ("a.b", "c")))}
+    preset = {"plugins": {"bus": True, "mcp-client": {"servers": servers}}, "tools": {"deny": ["mcp__s__a_b"]}}
+
+    (problem,) = await problems(await open_session(preset))
+
+    assert "add mcp__s__c to the preset's `tools.deny`" in problem
+
+
 async def test_a_server_that_hangs_is_given_up_on(with_servers):
     silent = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
 

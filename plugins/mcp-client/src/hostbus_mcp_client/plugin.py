@@ -20,6 +20,10 @@ lazy from .listing import ForeignTool
 lazy from .media import folder_of, images_named_in
 
 
+def _full_name(server: str, tool: str) -> str:
+    return f"mcp__{server}__{tool}"
+
+
 @attrs.define(kw_only=True, eq=False)
 class McpClient:
     """Runs the tools of MCP servers on the bus, as `mcp__SERVER__TOOL`."""
@@ -49,7 +53,9 @@ class McpClient:
             if server
         ]
         try:
-            self._offers = list(zip(links, await asyncio.gather(*map(self._tools_of, links)), strict=True))
+            self._offers = list(
+                zip(links, await asyncio.gather(*(self._tools_of(link, host) for link in links)), strict=True)
+            )
             yield
         finally:
             await asyncio.gather(*(link.close() for link in links))
@@ -65,7 +71,7 @@ class McpClient:
         host.controls.append(path.absolute())  # Its commands start outside the sandbox.
         return read_servers(path)
 
-    async def _tools_of(self, link: Link) -> list[ForeignTool]:
+    async def _tools_of(self, link: Link, host: Host) -> list[ForeignTool]:
         try:
             listing = (await link.connect()).listing
         except Unavailable as error:
@@ -74,7 +80,10 @@ class McpClient:
             self._report(f"The MCP server {link.name} is left out with its tools: {error}. {remedy}{said}")
             return []
         for name, reason in listing.left_out.items():
-            self._report(f"The tool {name} of the MCP server {link.name} is left out, because {reason}.")
+            (full_name,) = accepted_names([_full_name(link.name, name)]).values()
+            if host.preset.settings.tools.admits(full_name):
+                remedy = f"To accept that, add {full_name} to the preset's `tools.deny`."
+                self._report(f"The tool {name} of the MCP server {link.name} is left out, because {reason}. {remedy}")
         return list(listing.tools.values())
 
     def _report(self, problem: str) -> None:
@@ -88,7 +97,7 @@ class McpClient:
     def _handlers(self, host: Host) -> Iterator[Handler]:
         """The bus registers each as it comes, so a server's names are chosen knowing those before them."""
         for link, tools in self._offers:
-            wanted = {f"mcp__{link.name}__{tool.name}": tool for tool in tools}
+            wanted = {_full_name(link.name, tool.name): tool for tool in tools}
             names = accepted_names(wanted, lambda name: host.tools.registered(name) is not None)
             for name, tool in wanted.items():
                 yield Handler(
