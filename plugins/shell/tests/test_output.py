@@ -7,7 +7,7 @@ from hostbus import Result
 from hostbus.strict_json import byte_size, dumps
 from hostbus.testing import eventually
 from hostbus_shell.job_folder import JobFolder
-from hostbus_shell.output import Log, as_text
+from hostbus_shell.output import as_text
 from kit import plugin
 
 UNCONFINED = {"plugins": {"bus": True, "sandbox": False, "shell": True}}
@@ -86,7 +86,7 @@ def test_any_bytes_fit_and_pages_join_up(tmp_path, seed):
     stored = chance.randint(0, len(data))
     (tmp_path / "output").write_bytes(data[:stored])
     (tmp_path / "tail").write_bytes(len(data).to_bytes(8) + data[stored:])
-    log, offset, pages = Log(JobFolder(tmp_path)), 0, []
+    log, offset, pages = JobFolder(tmp_path).log(), 0, []
 
     while offset < len(data):
         found = log.page(offset)

@@ -19,6 +19,8 @@ import attrs
 
 from hostbus import Session
 
+from .output import Log, drop_older_logs
+
 _RECHECK_SECONDS = 5  # Not every system's event loop reports that a FIFO has closed.
 
 
@@ -102,11 +104,10 @@ class JobFolder:
         except FileNotFoundError, EOFError, ValueError:
             return None
 
+    def log(self) -> Log:
+        is_growing = self.is_alive()
+        ending = None if is_growing else self.ending()
+        return Log(self.path, is_growing=is_growing, size=ending.size if ending else 0)
+
     def drop_older_logs(self, budget: int) -> None:
-        """Delete the output of the session's oldest finished commands, so that at most *budget* bytes are left."""
-        for folder in sorted(self.path.parent.iterdir(), reverse=True):  # Call ids sort by time.
-            for log in (folder / "tail", folder / "output"):
-                with suppress(FileNotFoundError):
-                    budget -= log.stat().st_size
-                    if budget < 0 and folder != self.path and JobFolder(folder).ending():
-                        log.unlink()
+        drop_older_logs(self.path, budget, lambda folder: JobFolder(folder).ending())

@@ -8,11 +8,10 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from hostbus.strict_json import byte_size, dumps
-from hostbus_bus import Output
-
-from .job_folder import JobFolder
+from hostbus_bus import Context, Output
 
 # Sizes as JSON, in which a control character takes six bytes. They leave room for the other fields under 50,000.
 PAGE_BYTES = 46_000
@@ -59,17 +58,17 @@ def _end_of(data: bytes, budget: int) -> bytes:
 class Log:
     """A job's output at one moment: the start, perhaps a gap that was not kept, and the end."""
 
-    def __init__(self, job: JobFolder) -> None:
-        self._head = job.path / "output"
-        self._is_growing = job.is_alive()
-        ending = None if self._is_growing else job.ending()
+    def __init__(self, folder: Path, *, is_growing: bool = False, size: int = 0) -> None:
+        """*folder* has what a `Recorder` wrote. *size* is how much was printed, if that is known."""
+        self._head = folder / "output"
+        self._is_growing = is_growing
         saved, self._head_size = b"", 0
         with suppress(FileNotFoundError):
-            saved = (job.path / "tail").read_bytes()
+            saved = (folder / "tail").read_bytes()
         with suppress(FileNotFoundError):
             self._head_size = self._head.stat().st_size
         stored = max(self._head_size, int.from_bytes(saved[:8]))
-        self.size = max(stored, ending.size if ending else 0)
+        self.size = max(stored, size)
         self._tail = saved[8:] if stored == self.size else b""
         if self._tail_start > self._head_size:  # Leave no half of a line at either side of the gap.
             self._head_size = self._line_start(self._head_size)
@@ -118,3 +117,19 @@ class Log:
         if self._is_growing and not more:
             data = data[: _whole_lines(data)]
         return Output(as_text(data), offset + len(data), more)
+
+
+def way_on(ctx: Context, offset: int) -> str:
+    if ctx.origin.session.host.tools.get("job_output") is None:
+        return "To see them, send the output to a file and read that in parts."
+    return f"Read on with job_output(job_id={dumps(ctx.request_id)}, offset={offset})."
+
+
+def drop_older_logs(newest: Path, budget: int, has_ended: Callable[[Path], object]) -> None:
+    """Delete the output of the oldest finished jobs beside *newest*, so that at most *budget* bytes are left."""
+    for folder in sorted(newest.parent.iterdir(), reverse=True):  # Call ids sort by time.
+        for log in (folder / "tail", folder / "output"):
+            with suppress(FileNotFoundError):
+                budget -= log.stat().st_size
+                if budget < 0 and folder != newest and has_ended(folder):
+                    log.unlink()

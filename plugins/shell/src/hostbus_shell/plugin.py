@@ -12,7 +12,6 @@ from hostbus_sandbox import Access, sandbox_of
 lazy from hostbus.terminal import say
 
 from .job_folder import JobFolder
-from .output import Log
 from .rights import Rights
 from .runner import Request, Runner
 
@@ -91,7 +90,7 @@ def _bash_handler(runner: Runner, rights: Rights) -> Handler:
 
     @bash.output
     async def read_page(call: Call, offset: int) -> Output:
-        return Log(JobFolder.of(call.session, call.id)).page(offset)
+        return JobFolder.of(call.session, call.id).log().page(offset)
 
     return bash
 

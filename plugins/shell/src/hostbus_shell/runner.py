@@ -10,12 +10,12 @@ lazy import shutil
 import attrs
 
 from hostbus import ToolError, in_thread
-from hostbus.strict_json import dumps, well_formed
+from hostbus.strict_json import well_formed
 from hostbus_bus import Context, HandlerError, OutcomeUnknown
 from hostbus_sandbox import Access, Sandbox
 
 from .job_folder import Ending, JobFolder
-from .output import Log
+from .output import way_on
 from .rights import Rights
 from .supervisors import Supervisors
 
@@ -106,7 +106,7 @@ class Runner:
                 left = "some of its processes could not be ended" if ending.survivors else "it stopped part-way"
                 raise OutcomeUnknown(f"The command was cancelled, and {left}. {_CHECK_FIRST}")
             raise asyncio.CancelledError
-        output = Log(job).excerpt(partial(_way_on, ctx))
+        output = job.log().excerpt(partial(way_on, ctx))
         if ending.cause == "failure":
             raise _not_started(" ".join([output.strip(), *ending.notes]).strip())
         value: dict[str, Any] = {"exit_code": ending.exit_code, "output": output}
@@ -120,12 +120,6 @@ class Runner:
             notes.append(hint)
         note = well_formed(" ".join([*notes, *ending.notes]))[:_MAX_NOTE_CHARACTERS]
         return value | {"note": note} if note else value
-
-
-def _way_on(ctx: Context, offset: int) -> str:
-    if ctx.origin.session.host.tools.get("job_output") is None:
-        return "To see them, send the output to a file and read that in parts."
-    return f"Read on with job_output(job_id={dumps(ctx.request_id)}, offset={offset})."
 
 
 def _not_started(why: str) -> ToolError:

@@ -1,0 +1,248 @@
+"""A session's cells, one at a time, in a kernel that is started, saved and replaced as need be."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from hostbus import Session, Tool, ToolError, describe, new_id
+from hostbus.strict_json import well_formed
+from hostbus_bus import Context, HandlerError
+from hostbus_sandbox import Access, Sandbox, restore
+
+from . import notes
+from .cells import Cell
+from .custody import Custody, State
+from .interpreter import find_python
+from .manuals import manual
+from .process import KernelEnded, KernelProcess
+from .settings import TOOL_NAME, Settings
+
+_INTERRUPTS, _SECONDS_TO_STOP = 2, 1  # Together within the bus's default grace period.
+_ANSWER_SECONDS = 60
+_WATCH_SECONDS = 0.2
+_MAX_ERROR_CHARACTERS, _MAX_NOTE_CHARACTERS = 300, 2000
+_LONG_VALUE = "[Too long for here. It is at the end of the output.]"
+_RESET = "Its state was reset: the next cell has the variables of the last snapshot, if there is one."
+
+
+class Notebook:
+    def __init__(self, session: Session, settings: Settings, sandbox: Sandbox, access: Access | None) -> None:
+        self._session, self._settings, self._sandbox, self._access = session, settings, sandbox, access
+        self._custody = Custody(session.folder / "kernel")
+        self._turn = asyncio.Lock()
+        self._kernel: KernelProcess | None = None
+        self._token = ""  # What the state on disk says while this kernel's variables are the newest.
+        self._is_saved = True
+        self._notes: list[str] = []  # For the next result.
+        self._tools: list[Tool] | None = None
+        self._protected: set[tuple[str, int]] = set()
+        self._save_wanted = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+
+    async def run(self, ctx: Context, code: str, timeout: float | None) -> dict[str, Any]:
+        async with self._turn:
+            try:
+                kernel = await self._prepare(ctx)
+            except OSError as error:
+                raise _not_started(describe(error)) from error
+            cell = Cell(ctx)
+            try:
+                return await self._run_cell(kernel, cell, code, timeout)
+            finally:
+                cell.close(self._settings.log_bytes)
+
+    # Before a cell
+
+    async def _prepare(self, ctx: Context) -> KernelProcess:
+        if not self._custody.is_held:
+            await self._take_custody(ctx)
+        if self._kernel:
+            self._notes += restore(self._kernel.guards)
+            if self._kernel.exit_code is not None:
+                await self._drop_kernel()
+            elif not self._protected_now() <= self._protected:  # Mounts cannot be added to a running sandbox.
+                await self._snapshot()
+                await self._drop_kernel()
+        kernel = self._kernel or await self._start()
+        try:
+            await self._offer_tools(kernel)
+        except KernelEnded, TimeoutError:
+            await self._drop_kernel()
+            kernel = await self._start()
+        if self._is_saved:
+            await self._mark_unsaved()
+        return kernel
+
+    async def _mark_unsaved(self) -> None:
+        """On disk before a cell runs, so that a crash cannot hide that it did."""
+        self._token = new_id()
+        await self._custody.record(State(self._token, is_saved=False))
+        self._is_saved = False
+
+    async def _take_custody(self, ctx: Context) -> None:
+        state = await self._custody.take(lambda: ctx.progress(0, "waiting for a cell in another process"))
+        self._keeper = asyncio.create_task(self._keep())
+        if state.token != self._token or not self._token:
+            self._token, self._is_saved, self._notes = state.token, state.is_saved, list(state.notes)
+            await self._drop_kernel()
+
+    def _protected_now(self) -> set[tuple[str, int]]:
+        """A file that was replaced, as `git config` does it, is a new one."""
+        found = set()
+        for path in self._sandbox.boundary(self._session, access=self._access).protected:
+            try:
+                found.add((str(path), path.lstat().st_ino))
+            except OSError:
+                found.add((str(path), 0))
+        return found
+
+    async def _start(self) -> KernelProcess:
+        try:
+            kernel = await self._launch()
+            if not self._is_saved:
+                self._notes.append(notes.UNSAVED if self._settings.snapshot_bytes else notes.NO_SNAPSHOTS)
+            if self._settings.snapshot_bytes and await self._custody.give_snapshot(kernel.scratch):
+                try:
+                    self._notes += notes.about_loading(await asyncio.wait_for(kernel.request("load"), _ANSWER_SECONDS))
+                    kernel.scratch.truncate(0)
+                except KernelEnded, TimeoutError:
+                    self._notes.append(notes.UNUSABLE)
+                    await self._drop_kernel()
+                    kernel = await self._launch()
+            await self._mark_unsaved()
+        except BaseException:  # A kernel that lacks the variables must never be saved over them.
+            await self._drop_kernel()
+            raise
+        return kernel
+
+    async def _launch(self) -> KernelProcess:
+        python = find_python(self._settings.python, self._session.workspace)
+        if python is None:
+            raise _not_started(f"there is no program {self._settings.python!r}. Correct the kernel's `python` setting.")
+        kernel = self._kernel = KernelProcess()
+        self._protected, self._tools = self._protected_now(), None
+        await kernel.start(self._sandbox, self._session, python, self._access)
+        try:
+            await self._offer_tools(kernel)
+        except KernelEnded, TimeoutError:
+            await self._drop_kernel()
+            said = " ".join(kernel.backlog.decode(errors="replace").strip().splitlines()[-1:])[-300:] or "no answer"
+            raise _not_started(f"{python} failed ({said}). It needs the packages ipykernel and cloudpickle.") from None
+        return kernel
+
+    async def _offer_tools(self, kernel: KernelProcess) -> None:
+        if (tools := [tool for tool in self._session.host.tools if tool.name != TOOL_NAME]) != self._tools:
+            manuals = {tool.name: well_formed(manual(tool)) for tool in tools}
+            await asyncio.wait_for(kernel.request("tools", manuals=manuals), _ANSWER_SECONDS)
+            self._tools = tools
+
+    async def _drop_kernel(self) -> None:
+        if kernel := self._kernel:
+            self._kernel = None
+            try:
+                await asyncio.shield(kernel.close())
+            finally:
+                self._notes += restore(kernel.guards)
+
+    # A cell
+
+    async def _run_cell(self, kernel: KernelProcess, cell: Cell, code: str, timeout: float | None) -> dict[str, Any]:
+        kernel.bridge.cell = cell
+        kernel.take_output()
+        reply, timed_out = kernel.execute(code), False
+        try:
+            timed_out = not (await asyncio.wait([reply], timeout=timeout))[0]
+        finally:
+            try:
+                obeyed = await _stop(kernel, reply)
+            finally:
+                has_reply = reply.done() and not reply.exception()
+                if has_reply:
+                    kernel.take_output()
+                    self._notes += restore(kernel.guards)
+                else:
+                    await self._drop_kernel()
+                unfinished = await kernel.bridge.end_cell()
+        remarks = [f"The cell was stopped at its timeout of {timeout:g} s."] if timed_out else []
+        if has_reply:
+            result = _report(cell, reply.result())
+        else:
+            why = f"ended with the exit code {kernel.exit_code}" if obeyed else "ignored the interrupt, and was killed"
+            result = _report(cell, {"error": f"The kernel {why}."})
+            remarks.append(_RESET)
+        if unfinished:
+            remarks.append(f"Tool calls that were still running when the cell ended were cancelled: {unfinished}.")
+        if cell.is_unrecorded:
+            remarks.append("Output was lost, since the session's folder cannot be written.")
+        note = well_formed(" ".join(dict.fromkeys([*remarks, *self._notes])))[:_MAX_NOTE_CHARACTERS]
+        self._notes = []
+        return result | ({"timed_out": True} if timed_out else {}) | ({"note": note} if note else {})
+
+    # Saving
+
+    def save_soon(self) -> None:
+        if self._custody.is_held:
+            self._save_wanted.set()
+
+    async def _keep(self) -> None:
+        """Hold the variables until there is a reason to save them. Then another process may take them."""
+        while not (self._save_wanted.is_set() or self._custody.is_wanted()):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._save_wanted.wait(), _WATCH_SECONDS)
+        async with self._turn:
+            self._save_wanted.clear()
+            try:
+                await self._snapshot()
+                with suppress(OSError):  # It still says "unsaved".
+                    await self._custody.record(State(self._token, self._is_saved, tuple(self._notes)))
+            finally:
+                self._custody.release()
+
+    async def _snapshot(self) -> None:
+        """If it fails, the variables stay unsaved, and the next kernel's first result says so."""
+        kernel, limit = self._kernel, self._settings.snapshot_bytes
+        if kernel is None or self._is_saved or not limit:
+            return
+        try:
+            if "error" not in await asyncio.wait_for(kernel.request("save", limit=limit), _ANSWER_SECONDS):
+                with suppress(OSError):
+                    await self._custody.keep_snapshot(kernel.scratch, limit)
+                    self._is_saved = True
+            kernel.scratch.truncate(0)
+        except KernelEnded, TimeoutError:
+            await self._drop_kernel()
+
+    async def close(self) -> None:
+        try:
+            self.save_soon()
+            if self._keeper:
+                await self._keeper
+        finally:
+            await self._drop_kernel()
+
+
+async def _stop(kernel: KernelProcess, reply: asyncio.Future[dict[str, Any]]) -> bool:
+    """Interrupt the cell if it is still running, and return whether it has stopped."""
+    for _ in range(_INTERRUPTS):  # The first may arrive before the cell has begun.
+        if not reply.done():
+            kernel.interrupt()
+            await asyncio.wait([reply], timeout=_SECONDS_TO_STOP)
+    return reply.done()
+
+
+def _report(cell: Cell, reply: dict[str, Any]) -> dict[str, Any]:
+    """*reply* comes from the kernel, and may be anything."""
+    value = well_formed(reply["value"]) if isinstance(reply.get("value"), str) else None
+    if reply.get("value_printed"):
+        value = _LONG_VALUE
+    elif value and not cell.has_room_for(value):
+        cell.add_output(f"{value}\n".encode())
+        value = _LONG_VALUE
+    result: dict[str, Any] = {"output": cell.output(), "value": value}
+    if error := reply.get("error"):
+        result["error"] = well_formed(str(error)[:_MAX_ERROR_CHARACTERS])
+    return result | {"images": cell.images} if cell.images else result
+
+
+def _not_started(why: str) -> ToolError:
+    return HandlerError("NOT_STARTED", f"The kernel did not start, so the cell did not run: {why}")

@@ -1,0 +1,18 @@
+"""The plugin's settings, and the names of its tools."""
+
+from typing import Annotated
+
+import attrs
+
+from hostbus import Bounds
+
+TOOL_NAME = "eval"
+INSTALL = 'run `pip install ".[kernel]"` in a clone of hostbus'
+
+
+@attrs.define(kw_only=True, eq=False)
+class Settings:
+    python: str | None = None
+    alone: bool = False
+    snapshot_bytes: Annotated[int, Bounds(0)] = 128 << 20
+    log_bytes: Annotated[int, Bounds(0)] = 512 << 20
