@@ -108,6 +108,18 @@ def measure(command: list[str], folder: Path) -> dict[str, float]:
         return {"first result, ms": first, "one at a time, /s": driver.rate(1), "64 in flight, /s": driver.rate(64)}
 
 
+def sync_microseconds(folder: Path) -> float:
+    """What the disk takes to make a small write durable. hostbus does that twice for a lone call, and the peers never."""
+    samples = []
+    with (folder / "synced").open("wb", buffering=0) as file:
+        for _ in range(200):
+            begun = time.perf_counter()
+            file.write(bytes(4096))
+            os.fsync(file.fileno())
+            samples.append(time.perf_counter() - begun)
+    return statistics.mean(samples) * 1e6
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, metavar="PYTHON", type=os.path.abspath)
@@ -126,6 +138,7 @@ def main() -> None:
             {server: measure(command, folder) for server, command in commands.items()}
             for _ in range(options.rounds + 1)
         ]
+        print(f"{'one fsync, µs':20}{sync_microseconds(folder):.0f}")
     del rounds[0]  # It filled caches, and made the store.
     for figure in rounds[0]["hostbus"]:
         medians = (f"{server} {statistics.median(each[server][figure] for each in rounds):.0f}" for server in commands)

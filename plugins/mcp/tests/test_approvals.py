@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import hostbus
 from clients.lines import NEW, OLD, connected
 from hostbus import Ask
 from hostbus.testing import eventually
@@ -86,3 +87,24 @@ async def test_without_an_answer_the_result_names_the_command(session, gates, ca
         await decide(session.host.store, re.search(r"hostbus approve (\w+)", message)[1], True)
         await client.call("gated", A)
         await gates.entered("a")
+
+
+async def test_a_plain_call_that_was_left_unapproved_is_not_joined(open_session):
+    @hostbus.tool
+    async def publish() -> str:
+        return "published"
+
+    async def pre_execute(call):
+        return Ask("it is public")
+
+    plugins = [plugin(publish, pre_execute=pre_execute), Elicitation()]
+    session = await open_session({"plugins": {"approvals": True}}, plugins=plugins)
+    async with connected(session, capabilities=FORMS) as client:
+        client.call("publish")
+        await eventually(lambda: client.heard)
+        await client.cancel()
+        await eventually(lambda: not session.host.pipeline.in_flight)
+        [request] = await waiting(session.host.store)
+        await decide(session.host.store, request.id, True)
+
+        assert await client.fields("publish") == {"result": "published"}

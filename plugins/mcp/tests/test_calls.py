@@ -255,3 +255,16 @@ async def test_an_image_passes_whole_also_through_job_wait(open_session):
         assert (await client.call("job_wait", {"job_id": job_id}))["content"][0] == image
         assert (await client.call("screenshot", {"caption": 2}))["content"][0] == image
         assert (await client.fields("screenshot", caption=60_000))["truncated"]
+
+
+async def test_images_that_a_plugin_finds_come_with_the_result(open_session, gates):
+    async def images(tool, value):
+        return [hostbus.Image("image/png", "QUJD")] if (tool, value) == ("gated", "a done") else None
+
+    session = await open_session(PRESET, plugins=[gates.plugin, plugin(images=images)])
+    async with connected(session, wait=0) as hasty, connected(session) as client:
+        job_id = (await hasty.fields("gated", **A))["job_id"]
+        gates.open("a")
+        for reply in (await client.call("job_wait", {"job_id": job_id}), await client.call("gated", A)):
+            assert reply["content"][-1] == {"type": "image", "mimeType": "image/png", "data": "QUJD"}
+            assert "structuredContent" not in reply

@@ -113,3 +113,13 @@ def test_a_bad_option_is_named(run_hostbus, words, cause):
 
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+async def test_a_user_stops_a_job_from_another_terminal(tmp_path, preset, marks, run_hostbus):
+    async with started(tmp_path, *preset) as client:
+        reply = client.call("deploy", PROD)
+        await eventually(marks)
+        [job] = (await client.fields("job_list"))["jobs"]
+        assert run_hostbus("jobs", "cancel", job["job_id"]).returncode == 0
+
+        assert (await reply)["structuredContent"]["error"]["code"] == "CANCELLED"

@@ -1,7 +1,6 @@
 """Calls from clients that give up, retry and vanish. A caller only ever leaves: its work goes on, and can be joined."""
 
 import asyncio
-import math
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -33,6 +32,12 @@ class _PlainRun:
 
     def note_end(self, _: object) -> None:
         self.finished_at = iso_time(time.time())
+
+    @property
+    def was_refused(self) -> bool:
+        """Then there is no work to join, and the answer may be different by now."""
+        error = self.task.result().error if self.task.done() and not self.task.cancelled() else None
+        return error is not None and error.code in ("APPROVAL_REQUIRED", "DENIED")
 
 
 class Gateway:
@@ -108,7 +113,7 @@ class Gateway:
     ) -> Outcome:
         """A plain tool has no job, so the identical call is the only way back to it."""
         identity = (name, strict_json.canonical(arguments))
-        joined = identity in self._plain_runs
+        joined = identity in self._plain_runs and not self._plain_runs[identity].was_refused
         if not joined:
             self._plain_runs[identity] = _PlainRun(self._start(name, arguments, exchange))
         run = self._plain_runs[identity]
@@ -117,7 +122,7 @@ class Gateway:
             run.task.add_done_callback(run.note_end)
         try:
             async with exchange.showing_progress(self.session, None):
-                if not await exchange.wait_for(run.task):
+                if not await exchange.wait_for(run.task, _MARGIN_SECONDS):
                     return Outcome(Result({"state": "running"}), joined=joined, unfinished=True)
         except asyncio.CancelledError:
             if not worth_keeping:  # Reading again is harmless, and gives a fresher answer.
@@ -136,11 +141,11 @@ class Gateway:
         if self._tasks:
             await asyncio.wait(self._tasks)
         while self.bus and (run := next(filter(self._is_fragile, self.bus.runs.values()), None)):
-            await run.job.ended(math.inf)
+            await run.until(run.is_over)
 
     def _is_fragile(self, run: Any) -> bool:
         handler = self.bus.handlers.get(run.work.tool) if self.bus else None
-        return not run.stopped() and handler is not None and handler.recovery in (None, handler.work)
+        return not run.over and handler is not None and handler.recovery in (None, handler.work)
 
     def close(self) -> None:
         for task in self._tasks:

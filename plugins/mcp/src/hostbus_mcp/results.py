@@ -17,6 +17,21 @@ _EXCERPT_SIZES = (_ROOM, _ROOM * 3 // 4, _ROOM // 2, _ROOM // 6)  # In JSON a by
 _BLOCKS = TypeAdapter(list[ContentBlock], config={"defer_build": True})
 
 
+async def present_with_images(tool: str, outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
+    """Adds the images that *tool*'s plugin finds in the value, also when a job tool has brought it."""
+    shown, session, value = present(outcome, gateway), gateway.session, outcome.result.value
+    if not (outcome.result.ok and (finders := session.host.hooks["hostbus_images"])):
+        return shown
+    match tool, value:
+        case "job_wait" | "job_output", {"job_id": str(job_id), "result": inner} if gateway.bus:
+            if record := await gateway.bus.find(session, job_id):
+                tool, value = record.handler, inner
+    for image in await finders.first(session=session, tool=tool, value=value) or ():
+        shown["content"].append({"type": "image", "mimeType": image.media_type, "data": image.data})
+        shown.pop("structuredContent", None)  # Codex would show the model that alone.
+    return shown
+
+
 def present(outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
     result, markers = outcome.result, _markers(outcome, can_wait=gateway.tools.get("job_wait") is not None)
     shown: dict[str, Any] = {"isError": not result.ok, "resultType": "complete"}

@@ -11,7 +11,7 @@ from hostbus.strict_json import dumps, loads
 
 from .exchange import Exchange
 from .gateway import Gateway
-from .results import present
+from .results import present_with_images
 from .tasks import Tasks
 
 _INSTRUCTIONS = """\
@@ -49,7 +49,7 @@ def build_server(gateway: Gateway, wait: float | None) -> Server[Any]:
             return types.InputRequiredResult(input_requests=exchange.questions)
         if tasks and as_task and outcome.unfinished:
             return await tasks.created(outcome)
-        return present(outcome, gateway)
+        return await present_with_images(params.name, outcome, gateway)
 
     server: Server[Any] = Server(
         "hostbus",

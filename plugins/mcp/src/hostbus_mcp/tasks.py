@@ -16,7 +16,7 @@ from hostbus import Failure, Result, iso_time
 
 from .exchange import Exchange
 from .gateway import Gateway, Outcome
-from .results import is_shown_whole, present
+from .results import is_shown_whole, present_with_images
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 _CORE_REVISION = "2025-11-25"
@@ -120,12 +120,13 @@ class Tasks:
     async def _outcome(self, ctx: Context, job_id: str) -> dict[str, Any]:
         """What the call would have returned, had it waited."""
         result = await self._use(ctx, "job_wait", job_id, wait=math.inf)
+        tool = "job_wait"
         match result.value:
             case {"result": value} if is_shown_whole(value):  # Else its offsets must be those of job_wait's.
-                result = Result(value)
+                tool, result = (await self._find(job_id)).handler, Result(value)
             case {"state": state} as report if "result" not in report:
                 result = Result(None, Failure(report.get("error", state.upper()), report.get("message", state)))
-        return present(Outcome(result), self._gateway)
+        return await present_with_images(tool, Outcome(result), self._gateway)
 
 
 def _is_modern(ctx: Context) -> bool:
