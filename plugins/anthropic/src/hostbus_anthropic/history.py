@@ -19,7 +19,7 @@ def encode_messages(history: Sequence[Message], model: str) -> list[Json]:
             continue
         block: Json
         if isinstance(message, ToolOutput):
-            block = {"type": "tool_result", "tool_use_id": message.label, "content": filled(message.text)}
+            block = {"type": "tool_result", "tool_use_id": message.label, "content": _encode_output(message)}
             if not message.ok:
                 block["is_error"] = True
         else:
@@ -30,6 +30,13 @@ def encode_messages(history: Sequence[Message], model: str) -> list[Json]:
         else:
             messages.append({"role": "user", "content": [block]})
     return messages
+
+
+def _encode_output(output: ToolOutput) -> str | list[Json]:
+    if not output.images:
+        return filled(output.text)
+    sources = [{"type": "base64", "media_type": image.media_type, "data": image.data} for image in output.images]
+    return [{"type": "text", "text": filled(output.text)}, *({"type": "image", "source": each} for each in sources)]
 
 
 def _encode_reply(reply: Reply, model: str) -> list[Json]:

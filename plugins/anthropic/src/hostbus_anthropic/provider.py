@@ -10,6 +10,7 @@ lazy import anthropic
 lazy import httpx2
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
+from hostbus_openai import ImageFallback
 from hostbus_wire import Json, StreamingModel, check_client
 
 from .assembler import MessageAssembler
@@ -57,7 +58,7 @@ class Anthropic:
             if not (key or client.credentials):
                 raise ConfigError(f"anthropic:{name} needs a key: set ANTHROPIC_API_KEY")
             check_client("ANTHROPIC", client.base_url, key)
-            yield StreamingModel(
+            model = StreamingModel(
                 label=f"anthropic:{name}",
                 sdk=anthropic,
                 sdk_error=anthropic.AnthropicError,
@@ -67,6 +68,7 @@ class Anthropic:
                 body=partial(self._body, name),
                 assembler=partial(MessageAssembler, name),
             )
+            yield ImageFallback(model)
 
     def _body(self, name: str, request: ModelRequest) -> Json:
         tools = encode_tools(request.tools)

@@ -14,8 +14,8 @@ from .cells import Cell
 from .custody import Custody, State
 from .interpreter import find_python
 from .manuals import manual
-from .process import KernelEnded, KernelProcess
 from .settings import TOOL_NAME, Settings
+lazy from .process import KernelEnded, KernelProcess
 
 _INTERRUPTS, _SECONDS_TO_STOP = 2, 1  # Together within the bus's default grace period.
 _ANSWER_SECONDS = 60
@@ -128,6 +128,7 @@ class Notebook:
             await self._drop_kernel()
             said = " ".join(kernel.backlog.decode(errors="replace").strip().splitlines()[-1:])[-300:] or "no answer"
             raise _not_started(f"{python} failed ({said}). It needs the packages ipykernel and cloudpickle.") from None
+        kernel.unlink_sockets()
         return kernel
 
     async def _offer_tools(self, kernel: KernelProcess) -> None:

@@ -11,12 +11,12 @@ from hostbus import Ask, Bounds, Call, ConfigError, Deny, Host, Image, Session, 
 from hostbus_bus import Context, Handler, Output, handler
 from hostbus_sandbox import sandbox_of
 
+from .cells import images_at, log_of
 from .completion import llm_completion
+from .interpreter import find_python
+from .manuals import manual
+from .notebook import Notebook
 from .settings import INSTALL, TOOL_NAME, Settings
-lazy from .cells import images_at, log_of
-lazy from .interpreter import find_python
-lazy from .manuals import manual
-lazy from .notebook import Notebook
 
 _DESCRIPTION = """\
 Run a cell in this session's IPython kernel, and return its output (stdout and stderr together) and its value (the \

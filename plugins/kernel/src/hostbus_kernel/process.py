@@ -49,7 +49,8 @@ class KernelProcess:
 
     async def start(self, sandbox: Sandbox, session: Session, python: Path, access: Access | None) -> None:
         keep = self._resources.enter_context
-        sockets = keep(tempfile.TemporaryDirectory(prefix="hostbus-"))
+        self._sockets = tempfile.TemporaryDirectory(prefix="hostbus-")
+        sockets = keep(self._sockets)
         self.scratch = keep(tempfile.TemporaryFile(dir=session.folder / "kernel", buffering=0))  # noqa: SIM115
         with ExitStack() as theirs:
             ports = {name: theirs.enter_context(_listener(sockets)).fileno() for name in _CHANNELS}
@@ -91,6 +92,7 @@ class KernelProcess:
         context.setsockopt(zmq.RCVHWM, 4)
         self._client = AsyncKernelClient(context=context, transport="ipc", ip=f"{folder}/k", **ports)
         self._client.session.key = b""  # Only this user can reach the folder.
+        self._client.start_channels(iopub=False, stdin=False, hb=False)
 
     async def _end(self, tasks: Iterable[asyncio.Task[None]]) -> None:
         self.kill()
@@ -140,6 +142,10 @@ class KernelProcess:
             return False
         return True
 
+    def unlink_sockets(self) -> None:
+        """Once it has answered. Then nobody else can connect, and a crash leaves no folder behind."""
+        self._sockets.cleanup()
+
     def execute(self, code: str) -> asyncio.Future[dict[str, Any]]:
         return self._reply_to(self._client.execute(code, allow_stdin=False, stop_on_error=False))
 
@@ -148,12 +154,6 @@ class KernelProcess:
 
     def interrupt(self) -> None:
         self._send(self._client.control_channel, "interrupt", {})
-        self._loop.call_soon(self._discard_control_replies)
-
-    def _discard_control_replies(self) -> None:
-        channel = self._client.control_channel.socket
-        while not channel.closed and channel.get(zmq.EVENTS) & zmq.POLLIN:
-            channel.recv_multipart(zmq.DONTWAIT)
 
     def _send(self, channel: Any, kind: str, content: dict[str, object]) -> str:
         message = self._client.session.msg(f"{kind}_request", content)

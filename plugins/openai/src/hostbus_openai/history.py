@@ -1,6 +1,7 @@
 """A request's history and tools, as Chat Completions takes them."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from hostbus import ModelRequest, Prompt, Reply, ToolOffer, ToolOutput
 from hostbus_wire import Json, filled
@@ -18,15 +19,27 @@ def encode_tools(tools: Sequence[ToolOffer]) -> list[Json]:
 
 def encode_messages(request: ModelRequest, model: str) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    for message in request.messages:
+    images: list[Json] = []
+    for message, following in pairwise([*request.messages, None]):
         match message:
             case ToolOutput():
                 messages.append({"role": "tool", "tool_call_id": message.label, "content": filled(message.text)})
+                images += _encode_images(message)
+                # A tool's message takes only text, and nothing may come between the results of one reply.
+                if images and not isinstance(following, ToolOutput):
+                    messages.append({"role": "user", "content": images})
+                    images = []
             case Reply():
                 messages.append(_encode_reply(message, model))
             case Prompt():
                 messages.append({"role": "user", "content": filled(message.text)})
     return messages
+
+
+def _encode_images(output: ToolOutput) -> list[Json]:
+    urls = [f"data:{image.media_type};base64,{image.data}" for image in output.images]
+    parts: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return parts and [{"type": "text", "text": f"[Images in the result of {output.label}, not from the user:]"}, *parts]
 
 
 def _encode_reply(reply: Reply, model: str) -> Json:

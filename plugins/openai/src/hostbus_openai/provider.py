@@ -15,6 +15,7 @@ from hostbus_wire import Json, StreamingModel, check_client
 
 from .assembler import ChatAssembler
 from .history import encode_messages, encode_tools
+from .images import ImageFallback
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -50,7 +51,7 @@ class OpenAI:
                 raise ConfigError(
                     f"openai:{name} needs a key: set OPENAI_API_KEY, or set OPENAI_BASE_URL to a server that needs none"
                 )
-            yield StreamingModel(
+            model = StreamingModel(
                 label=f"openai:{name}",
                 sdk=openai,
                 sdk_error=openai.OpenAIError,
@@ -60,6 +61,7 @@ class OpenAI:
                 body=partial(self._body, name, official),
                 assembler=partial(ChatAssembler, name),
             )
+            yield ImageFallback(model)
 
     def _body(self, name: str, official: bool, request: ModelRequest) -> Json:
         streamed = self.extra_body.get("stream", True)

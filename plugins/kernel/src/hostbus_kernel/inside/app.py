@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import json
 import logging
 import os
@@ -42,7 +43,7 @@ class CellKernel(IPythonKernel):
             except BaseException as error:
                 content = {"error": snapshots.describe(error)}
             assert self.session
-            self.session.send(stream, f"{request}_reply", json.dumps(content).encode(), parent, ident=ident)
+            self.session.send(stream, f"{request}_reply", content, parent, ident=ident)
 
         self.shell_handlers[f"{request}_request"] = handle
 
@@ -54,6 +55,7 @@ class CellKernel(IPythonKernel):
             reply = await super().do_execute(code, silent, *arguments, **options)
         except (Exception, asyncio.CancelledError, KeyboardInterrupt) as failure:  # Or no reply would be sent.
             reply = {"status": "error", "ename": type(failure).__name__}
+        _reopen_closed_streams()
         value, error = self.shell.value, None
         if reply["status"] != "ok":
             detail = reply.get("evalue", "")
@@ -97,6 +99,14 @@ class App(IPKernelApp):
 
     def log_connection_info(self) -> None:
         self._ports = {}
+
+
+def _reopen_closed_streams() -> None:
+    """ipykernel flushes them before it replies, and would never reply if that failed."""
+    for name, fd in (("stdout", 1), ("stderr", 2)):
+        if getattr(getattr(sys, name), "closed", False):
+            raw = io.FileIO(fd, "w", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
 
 
 def main() -> None:

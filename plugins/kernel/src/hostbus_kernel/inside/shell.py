@@ -42,6 +42,7 @@ class Shell(ZMQInteractiveShell):
     system = InteractiveShell.system_raw  # No terminal, as with bash.
     link: Link
     value: str | None = None
+    _last_traceback = None  # ipykernel reads it.
 
     def send_image(self, data: dict[str, Any]) -> None:
         if image := data.get("image/png") or data.get("image/jpeg"):

@@ -6,6 +6,7 @@ comes back as one. A pickle that fails to load spoils the memo, so small variabl
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import pickle
@@ -13,7 +14,7 @@ import sys
 import time
 from contextlib import suppress
 from importlib import import_module
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -44,16 +45,30 @@ class _Namespace:
         return _live_namespace, ()
 
 
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle gives each function copies of its globals and of its closure, so it would miss later changes."""
+
+    def __init__(self, file: _Meter) -> None:
+        super().__init__(file)
+        self._cells: dict[int, CellType] = {}  # One stand-in for each cell. The memo keeps their functions alive.
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
             raise _LeftOut("a file")  # cloudpickle would make a StringIO of it.
+        if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())  # pickle would keep only its name.
         reduced = super().reducer_override(value)
-        if isinstance(value, FunctionType) and reduced is not NotImplemented and value.__globals__ is _live_namespace():
-            # cloudpickle would give it a copy of its globals, and it would miss later changes.
-            make, (code, _, *others), (attributes, slots), *rest = reduced
-            return make, (code, _Namespace(), *others), (attributes, {**slots, "__globals__": {}}), *rest
-        return reduced
+        if reduced is NotImplemented or not isinstance(value, FunctionType):
+            return reduced
+        make, (code, namespace, name, defaults, _), (attributes, slots), *rest = reduced
+        if value.__globals__ is _live_namespace():
+            namespace, slots = _Namespace(), {**slots, "__globals__": {}}
+        closure = tuple(self._cells.setdefault(id(cell), CellType()) for cell in value.__closure__ or ())
+        return make, (code, namespace, name, defaults, closure or None), (attributes, slots), *rest
 
 
 class _Meter:
@@ -96,8 +111,10 @@ class Variables:
             self._write({**index, "names": names}, values, spares, limit)
         except _LeftOut:  # Only now, since variables that share their data need less than the sum of their sizes.
             room = limit - len(pickle.dumps({**index, "names": names, "more": dict.fromkeys(names, _TOO_LARGE)}))
-            while names and (room < sum(map(sizes.__getitem__, names)) or len(names) == len(sizes)):
-                lost[names.pop(0)] = _TOO_LARGE
+            for name in reversed(names):
+                if (room := room - sizes[name]) < 0 or name == names[0]:
+                    lost[name] = _TOO_LARGE
+            names = [name for name in names if name not in lost]
             self._write({**index, "names": names}, values, spares, limit)
 
     def _surroundings(self, values: dict[str, Any]) -> dict[str, Any]:
