@@ -109,7 +109,7 @@ def measure(command: list[str], folder: Path) -> dict[str, float]:
 
 
 def sync_microseconds(folder: Path) -> float:
-    """What the disk takes to make a small write durable. hostbus does that twice for a lone call, and the peers never."""
+    """What the disk takes to make a small write durable. A lone call of ours does it twice, and no peer does."""
     samples = []
     with (folder / "synced").open("wb", buffering=0) as file:
         for _ in range(200):
