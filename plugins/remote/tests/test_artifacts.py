@@ -1,0 +1,151 @@
+import hashlib
+import os
+import types
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostbus.strict_json import dumps
+from hostbus_remote.landing import Landing
+from hostbus_remote.placement import Placement
+from hostbus_remote.places import denial, matching
+from hostbus_remote.settings import ArtifactPolicy
+from kit import code
+
+from .machines import peak_mib
+
+ROUTES = {"bash": "big"}
+
+
+async def build(session, command, *artifacts, **more):
+    result = await session.call("bash", {"command": command, "artifacts": artifacts, **more})
+    assert result.value["exit_code"] == 0, result
+    report = result.value["artifacts"]
+    return [each["path"] for each in report["files"]], {each["path"]: each["reason"] for each in report["skipped"]}
+
+
+async def test_named_files_folders_and_globs_come_back(big, caller, tmp_path):
+    session = await caller(routes=ROUTES)
+    command = "mkdir -p a/sub; echo 1 > a/sub/x; : > a/empty; echo 2 > 'b [1].bin'; echo 3 > c.so; chmod +x c.so; : > d"
+
+    landed, skipped = await build(session, command, "a", "b [1].bin", "*.so", "missing", artifacts_into="out")
+
+    assert landed == ["out/a/empty", "out/a/sub/x", "out/b [1].bin", "out/c.so"]
+    assert [(tmp_path / path).read_text() for path in landed] == ["", "1\n", "2\n", "3\n"]
+    assert [os.access(tmp_path / path, os.X_OK) for path in landed] == [False, False, False, True]
+    assert skipped == {"missing": "no file matches it"}
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [
+        ({}, ["named"]),
+        ({"mode": "patterns", "patterns": ["*.log"]}, ["named", "new.log"]),
+        ({"mode": "all"}, ["named", "large", "new.log"]),
+        ({"mode": "all", "max_bytes": 10}, ["named", "new.log"]),
+        ({"mode": "all", "deny": ["*.LOG"]}, ["named", "large"]),
+    ],
+)
+async def test_the_policy_chooses_the_files(big, caller, policy, expected):
+    session = await caller(routes=ROUTES, artifacts=policy)
+    await session.call("bash", {"command": "echo > old.log; sleep 0.1"})
+
+    landed, _ = await build(session, "echo > named; echo > new.log; seq 100 > large", "named")
+
+    assert landed == [f"artifacts/{name}" for name in expected]
+
+
+async def test_the_worker_keeps_what_its_root_sandbox_and_policy_keep(big, caller, tmp_path):
+    session = await caller(routes=ROUTES)
+    (big.root / "vault").mkdir()
+    for secret in (big.root / "vault" / "gold", big.root.parent / "beside"):
+        secret.write_text("secret")
+    command = "ln -s ../beside link; ln -s vault/gold gold; echo > .env; ln -s .env env; echo > a.private; mkfifo pipe"
+    names = [
+        "link",
+        "gold",
+        "vault/gold",
+        "../beside",
+        str(big.root.parent / "beside"),
+        ".env",
+        "env",
+        "a.private",
+        "pipe",
+    ]
+
+    landed, skipped = await build(session, command, *names, "vault/*")
+
+    assert (landed, sorted(skipped)) == ([], sorted([*names, "vault/*"]))
+    assert "no file matches it" not in [skipped[name] for name in names]
+    assert not (tmp_path / "artifacts").exists()
+
+
+async def test_files_land_only_where_the_caller_may_write(big, caller, tmp_path):
+    session = await caller(routes=ROUTES, plugins={"policy": {"default": "allow", "deny": ["write(*.ruled)"]}})
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "artifacts").mkdir()
+    (tmp_path / "artifacts" / "linked").symlink_to(tmp_path / "elsewhere")
+
+    for folder in (str(session.host.home), ".git/hooks"):
+        arguments = {"command": "echo ran > refused", "artifacts": ["refused"], "artifacts_into": folder}
+        assert code(await session.call("bash", arguments)) == "DENIED"
+    landed, skipped = await build(session, "mkdir linked; echo | tee linked/x x.ruled", "linked", "x.ruled")
+
+    assert (landed, list(skipped), big.runs("refused")) == ([], ["linked/x", "x.ruled"], 0)
+    assert not list((tmp_path / "elsewhere").iterdir())
+
+
+async def test_a_wrong_name_or_digest_from_a_worker_lands_nothing(open_session, tmp_path):
+    session = await open_session("coding")
+    ctx = types.SimpleNamespace(origin=types.SimpleNamespace(session=session), cancel_requested=False, unique_id="u")
+    offer = {"bytes": 2, "sha256": hashlib.sha256(b"ok").hexdigest(), "executable": False}
+    (tmp_path / "artifacts").mkdir()
+    (tmp_path / "artifacts" / "changed").write_text("earlier")
+
+    async def ask(topic, question):
+        if topic == "chunk":
+            return b"no" if question["path"] == "changed" else b"ok"
+        names = ["../up", str(tmp_path / "absolute"), "changed", "good"]
+        return dumps({"files": [offer | {"path": name} for name in names], "skipped": []}).encode()
+
+    value = await Landing(ctx, Placement(artifacts=("*",)), ArtifactPolicy()).add_to(7, ask)
+
+    assert (value["value"], len(value["artifacts"]["skipped"])) == (7, 3)
+    found = {path.name: path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
+    assert found == {"changed": "earlier", "good": "ok"}
+
+
+async def test_200_mb_arrive_intact_in_bounded_memory(big, caller, tmp_path):
+    session = await caller(routes=ROUTES)
+    await build(session, "head -c 8000000 /dev/urandom > huge", "huge")
+    pids = (os.getpid(), big.worker.pid)
+    for pid in pids:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Forget the peak so far.
+    before = [peak_mib(pid) for pid in pids]
+
+    result = await session.call("bash", {"command": "head -c 200000000 /dev/urandom > huge", "artifacts": ["huge"]})
+
+    assert max(peak_mib(pid) - was for pid, was in zip(pids, before, strict=True)) < 80
+    [landed] = result.value["artifacts"]["files"]
+    assert landed["bytes"] == 200_000_000
+    for path in (big.root / "huge", tmp_path / "artifacts" / "huge"):
+        with path.open("rb") as file:
+            assert hashlib.file_digest(file, "sha256").hexdigest() == landed["sha256"]
+        path.unlink()
+
+
+folders = st.lists(st.text("abé _-", min_size=1, max_size=4), max_size=4)
+
+
+@given(folders, st.sampled_from([".git", ".ENV", ".env.local", "id.Pem"]), folders)
+def test_a_denied_name_is_denied_at_any_depth_with_all_that_it_holds(above, name, below):
+    assert denial("/".join([*above, name, *below]), [])
+    assert not denial("/".join([*above, "plain", *below]), [])
+
+
+@given(folders)
+def test_a_pattern_with_a_slash_starts_at_the_root(below):
+    assert matching("/".join(["dist", "web", *below]), ["dist/web"])
+    assert not matching("/".join(["src", "dist", "web", *below]), ["dist/web"])
