@@ -86,7 +86,7 @@ async def test_a_cancel_interrupts_the_cell_and_its_calls(opened, run, tmp_path)
 
         assert code(await call) == "CANCELLED"
         assert await run.value(session, "x") == "1"
-        assert (await session.call("job_wait", {"job_id": "slow/#1"})).value["state"] == "cancelled"
+        assert await run.value(session, "(await tool.job_wait(job_id='slow/#1'))['state']") == "'cancelled'"
 
 
 async def test_long_output_is_cut_and_can_be_read_on(opened, run):

@@ -34,7 +34,7 @@ up, peek = counter()
 up()
 class Colour(enum.Enum):
     RED = 1
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Point:
     colour: Colour
     def size(self): return rate
@@ -65,6 +65,7 @@ async def test_definitions_behave_as_if_there_had_been_no_restart(opened, run):
             "kept: lock (a lock that cannot be saved); numbers (a generator that cannot be saved); file (a file)."
         )
         assert await run.value(session, "up(), peek()") == "(2, 2)"
+        assert await run.value(session, "hasattr(point, '__dict__')") == "False"
         assert await run.value(session, "fib(80), len(box)") == "(23416728348467685, 13)"
         assert await run.value(session, "point == Point(Colour.RED), holder['list'] is shared") == "(True, True)"
         assert await run.value(session, "lock = 5\nguarded(), xml.dom.minidom.__name__") == "(5, 'xml.dom.minidom')"

@@ -10,8 +10,7 @@ lazy import anthropic
 lazy import httpx2
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
-from hostbus_openai import ImageFallback
-from hostbus_wire import Json, StreamingModel, check_client
+from hostbus_wire import ImageFallback, Json, StreamingModel, check_client
 
 from .assembler import MessageAssembler
 from .history import encode_messages, encode_tools

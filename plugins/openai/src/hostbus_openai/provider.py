@@ -11,11 +11,10 @@ lazy import httpx2
 lazy import openai
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
-from hostbus_wire import Json, StreamingModel, check_client
+from hostbus_wire import ImageFallback, Json, StreamingModel, check_client
 
 from .assembler import ChatAssembler
 from .history import encode_messages, encode_tools
-from .images import ImageFallback
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -62,7 +62,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())  # pickle would keep only its name.
         reduced = super().reducer_override(value)
-        if reduced is NotImplemented or not isinstance(value, FunctionType):
+        if reduced is NotImplemented:
+            return reduced
+        if reduced[0] is cloudpickle.cloudpickle._make_skeleton_class and "__slots__" in vars(value):
+            reduced[1][3]["__slots__"] = value.__slots__  # Set on the finished class, it would have no effect.
+        if not isinstance(value, FunctionType):
             return reduced
         make, (code, namespace, name, defaults, _), (attributes, slots), *rest = reduced
         if value.__globals__ is _live_namespace():
