@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+import hostbus
+
 
 def imported(cli, *arguments):
     lines = cli.run(*arguments, env={"PYTHONVERBOSE": "1"}).stderr.splitlines()
@@ -144,3 +146,36 @@ def test_a_session_follows_the_current_folder_unless_it_has_unfinished_work(cli)
     assert (cli.run("resume", "s").returncode, cli.json("sessions")[0]["workspace"]) == (0, str(first))
     cli.run("call", "mark", "x=2", "--session", "s")
     assert cli.json("sessions")[0]["workspace"] == str(cli.workspace)
+
+
+def test_ctrl_c_is_heard_while_waiting_for_stdin_and_twice_ends_a_blocked_loop(cli):
+    reading = cli.start("call", "mark", "-", stdin=subprocess.PIPE)
+    reading.stdin.write(" " * 200_000)  # More than the pipe holds, so it is being read.
+    reading.send_signal(signal.SIGINT)
+    assert reading.wait(60) == 130
+
+    blocked = cli.start("call", "block")
+    cli.wait_for(lambda: cli.marks)
+    cli.wait_for(lambda: blocked.send_signal(signal.SIGINT) or blocked.poll())
+    assert blocked.returncode == 130
+
+
+def test_call_waits_for_a_background_job_that_leaving_would_cancel_and_keeps_stdout_clean(cli):
+    assert cli.json("call", "noisy")["value"]["state"] == "succeeded"
+
+
+def test_options_count_before_a_subcommand_and_an_empty_preset_is_no_default(cli):
+    cli.run("call", "mark", "x=1", "--key", "k")
+
+    assert json.loads(cli.run("jobs", "--json", "show", "k").stdout)["state"] == "succeeded"
+    assert cli.run("jobs", "--session", "other", "cancel", "k").returncode == 2
+    assert cli.run("call", "mark", "x=1", "--preset", "").returncode == 2
+
+
+async def test_a_session_that_was_deleted_under_a_host_says_so(open_session, run_hostbus):
+    session = await open_session("xiaohe", session="s")
+    run_hostbus("sessions", "delete", "s")
+
+    assert (await session.call("test", {"delayMs": 0, "fail": False})).error.code == "SESSION_DELETED"
+    with pytest.raises(hostbus.StoreError, match="has been deleted"):
+        await session.resume()

@@ -84,7 +84,7 @@ def test_a_handler_that_kills_its_host_every_time_stops_being_recovered(cli):
     call = ("call", "again", "x=1", "crash=true", "--key", "k")
 
     assert [cli.run(*call).returncode for _ in range(5)] == [KILLED] * 4 + [1]
-    assert (len(cli.marks), cli.json("jobs")[0]["state"]) == (4, "unknown")
+    assert (len(cli.marks), cli.json("jobs")[0]["state"], open_calls(cli)) == (4, "unknown", [])
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

@@ -98,7 +98,7 @@ async def test_a_faulty_plugin_stops_its_preset_and_is_named(open_session, fault
         await open_session({}, plugins=[faulty])
 
 
-async def test_plugins_stop_in_reverse_and_past_a_failure(hostbus_home):
+async def test_plugins_stop_in_reverse_and_past_a_failure(hostbus_home, caplog):
     log = []
 
     @attrs.frozen(eq=False)
@@ -113,9 +113,10 @@ async def test_plugins_stop_in_reverse_and_past_a_failure(hostbus_home):
             if self.name == "b":
                 raise OSError
 
-    with pytest.raises(OSError, match=r"^$"):
-        async with hostbus.open_host("xiaohe", plugins=map(Owner, "abc")):
-            raise OSError
+    with pytest.raises(KeyError):
+        async with hostbus.open_host("xiaohe", plugins=[*map(Owner, "abc"), plugin(shutdown=lambda: 1 / 0)]):
+            raise KeyError
+    assert "The plugin trial failed to stop" in caplog.text
     assert log == ["+a", "+b", "+c", "-c", "-b", "-a"]
 
 

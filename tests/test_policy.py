@@ -203,3 +203,33 @@ async def test_a_hidden_tool_is_not_offered_and_is_refused_by_every_route(open_s
     assert all(["DENIED" in repr(await route(session)) for route in ROUTES.values()])
     assert "target" not in (await send(session, request("r", "nope"))).error.message
     assert ("target" in [tool.name for tool in session.host.tools], marks) == (False, [])
+
+
+@pytest.mark.parametrize("tool", ["target", "plain_target"])
+async def test_a_replay_passes_the_policies_that_came_later_and_no_policy_twice(open_session, tool):
+    def appending(mark):
+        return plugin(
+            name=mark, post_execute=lambda call, result: Result(result.value + mark) if call.tool == tool else None
+        )
+
+    for marks, expected in (("a", "xa"), ("a", "xa"), ("ab", "xab")):
+        session = await open_session(PRESET, plugins=[work([], "x"), *map(appending, marks)], session="s")
+        assert (await session.call(tool, key="r")).value == expected
+    if tool == "target":
+        assert (await ask(session, "result", "r"))["result"] == "xab"
+
+
+async def test_a_redacted_error_leaves_no_traceback_and_a_step_cannot_be_read_past_its_parent(
+    open_session, run_hostbus
+):
+    @handler
+    async def leaky(ctx: Context):
+        raise HandlerError("NOPE", (await ctx.call("target")).value)
+
+    guard = plugin(leaky, post_execute=lambda call: Result.failure("NOPE", "***") if call.tool == "leaky" else None)
+    session = await open_session(PRESET, plugins=[work([]), guard])
+    await session.call("leaky", key="r")
+
+    assert "s3cret" not in run_hostbus("jobs", "show", "r").stdout
+    for tool in ("job_output", "job_wait", "job_kill"):
+        assert code(await session.call(tool, {"job_id": "r/#1"})) == "NOT_FOUND"

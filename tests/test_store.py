@@ -85,10 +85,10 @@ def spoil(path, how):
             db.execute(f"PRAGMA {'application_id' if how == 'foreign' else 'user_version'}=1")
     else:
         damaged = {"header": b"x" * 100 + data[100:], "cut": data[: len(data) // 2], "page": data[:-4096] + b"x" * 4096}
-        path.write_bytes(damaged[how])
+        path.write_bytes(damaged.get(how, b""))
 
 
-@pytest.mark.parametrize("how", ["newer host", "newer bus", "foreign", "header", "cut", "page"])
+@pytest.mark.parametrize("how", ["newer host", "newer bus", "foreign", "header", "cut", "page", "empty"])
 def test_a_newer_or_damaged_store_is_refused_and_left_untouched(cli, how):
     cli.run("call", "mark", "x=1")
     spoil(path := cli.home / "store.sqlite3", how)

@@ -10,7 +10,7 @@ import attrs
 
 from .calls import Call, Result, iso_time
 from .conversation import Conversation, Wanted, wire_name
-from .errors import ConfigError, HostbusError, ModelError, StoreError
+from .errors import ConfigError, HostbusError, ModelError, StoreError, session_deleted
 from .events import ModelFinished, TextArrived, TurnFinished, TurnStarted
 from .excerpts import excerpt
 from .models import Image, Model, ModelRequest, ToolOffer, ToolOutput, Usage
@@ -57,8 +57,9 @@ async def _driving(session: Session) -> AsyncIterator[None]:
 
     def claim(db: sqlite3.Connection) -> None:
         claimed.clear()
-        (driver,) = db.execute("SELECT driver FROM sessions WHERE number = ?", row[1:]).fetchone()
-        if store.owners.is_alive(driver):
+        if not (found := db.execute("SELECT driver FROM sessions WHERE number = ?", row[1:]).fetchone()):
+            raise session_deleted()
+        if store.owners.is_alive(driver := found[0]):
             message = f"The session {session.id} is being run by {process_of(driver)}. Wait for it, or stop it."
             raise HostbusError("SESSION_BUSY", message)
         claimed.append(db.execute("UPDATE sessions SET driver = ? WHERE number = ?", row))

@@ -112,6 +112,8 @@ class Entry:
     started: float = attrs.Factory(time.time)
     with_result: list[Change[Any]] = attrs.Factory(list)
     traceback: str | None = None
+    logged: bool = False
+    left_running: bool = False  # Work for it, or for a call nested in it, was cancelled but could not be stopped.
 
 
 @attrs.frozen(eq=False)
@@ -135,6 +137,12 @@ class Call:
     async def call(self, tool: str, arguments: object = frozendict(), *, key: str | None = None) -> Result:
         """Make a nested call, which passes the same validation, policy and log."""
         return await self.session.host.pipeline.call(self.session, tool, arguments, key=key, parent=self)
+
+    def note_left_running(self) -> None:
+        """Keep this call, and those that it is nested in, from being reported as stopped."""
+        self.entry.left_running = True
+        if self.parent:
+            self.parent.note_left_running()
 
     async def log[T](self, change: Change[T]) -> T:
         """Log this call and make *change*, in one transaction. Only a `durable` tool logs its own call."""

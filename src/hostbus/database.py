@@ -35,14 +35,14 @@ def is_damage(error: BaseException) -> bool:
 
 def unusable(path: Path | None, error: BaseException) -> StoreError:
     if is_damage(error):
-        return _damaged(path, str(error))
+        return damaged(path, str(error))
     if primary_code(error) == sqlite3.SQLITE_BUSY:
         return StoreError(f"Another process has kept the store {path} locked for {BUSY_SECONDS} s. End it, or wait.")
     remedy = "Free some space, make it writable, or point HOSTBUS_HOME elsewhere."
     return StoreError(f"The store {path} cannot be written: {error}. {remedy}")
 
 
-def _damaged(path: Path | None, reason: str) -> StoreError:
+def damaged(path: Path | None, reason: str) -> StoreError:
     remedy = "Restore a backup, or move its folder aside to start afresh."
     return StoreError(f"The store {path} is damaged ({reason}), and was left untouched. {remedy}")
 
@@ -88,7 +88,7 @@ def _check(db: sqlite3.Connection, path: Path | None, versions: dict[str, int]) 
 
 def check_pages(db: sqlite3.Connection, path: Path | None, pragma: str) -> None:
     if (verdict := db.execute(f"PRAGMA {pragma}(1)").fetchone()[0]) != "ok":
-        raise _damaged(path, " ".join(verdict.split()))
+        raise damaged(path, " ".join(verdict.split()))
 
 
 def stored_version(db: sqlite3.Connection, name: str, known: int) -> int:

@@ -40,7 +40,7 @@ class Display:
     """Pass `hear` to `Host.observe`. With *stream*, replies go to stdout as they arrive."""
 
     def __init__(self, *, stream: bool = False, calls: bool = False) -> None:
-        self._stream = stream
+        self.streams = stream
         self._calls = calls
         self._held: list[object] | None = None
         self._mid_line = False
@@ -60,7 +60,7 @@ class Display:
                     await self.hear(each)
             case _ if self._held is not None:
                 self._held += [] if isinstance(event, Progress) else [event]
-            case TextArrived(text=text) if self._stream and text:
+            case TextArrived(text=text) if self.streams and text:
                 self.pause()
                 say(text, end="")
                 self._mid_line = not text.endswith("\n")

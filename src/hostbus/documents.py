@@ -69,6 +69,8 @@ def read_yaml(path: str | os.PathLike[str]) -> Document:
         raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{hint}") from None
     except YAMLError as error:
         raise ConfigError(f"{path}:1: not valid YAML text; save it as UTF-8 ({describe(error)})") from None
+    except (ValueError, OverflowError, AssertionError) as error:  # A bad path, escape or directive.
+        raise ConfigError(f"{path}:1: not valid YAML: {describe(error)}") from None
     except RecursionError:
         raise ConfigError(f"{path}:1: nested deeper than {MAX_DEPTH} levels") from None
     value = None if root is None else reader.build(root, ())
@@ -99,7 +101,7 @@ class _Reader:
             raise self.document.error(f"the tag {tag} is not supported; put the value in quotes", *location)
         try:
             value = self.yaml.constructor.construct_object(node)
-        except ValueError, KeyError:
+        except ValueError, LookupError:
             raise self.document.error(f"is not a valid {tag}", *location) from None
         if tag == "float" and not math.isfinite(value):
             raise self.document.error("must be a finite number", *location)

@@ -23,8 +23,8 @@ class ConfigError(HostbusError):
 class StoreError(HostbusError):
     """The store cannot be opened or written."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__("STORE_UNAVAILABLE", message)
+    def __init__(self, message: str, code: str = "STORE_UNAVAILABLE") -> None:
+        super().__init__(code, message)
 
 
 class ModelError(HostbusError):
@@ -40,6 +40,10 @@ class ToolError(HostbusError):
 
 class Postponed(ToolError):
     """The call cannot be answered now. A turn stops with the call still open, and `resume` takes it up."""
+
+
+def session_deleted() -> StoreError:
+    return StoreError("This session has been deleted. Open it again, or another one.", "SESSION_DELETED")
 
 
 def describe(error: BaseException) -> str:

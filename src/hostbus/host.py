@@ -4,8 +4,8 @@ import asyncio
 import inspect
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,10 @@ async def open_host(
 
     Leaving the block is a shutdown: running work is cancelled unless it can be recovered, and queued work is kept.
     """
-    home, workspace = home_folder(home), Path(workspace or ".").expanduser().resolve()
+    try:
+        home, workspace = home_folder(home), Path(workspace or ".").expanduser().resolve()
+    except FileNotFoundError:
+        raise ConfigError("The current folder has been deleted. Change to another.") from None
     if not workspace.is_dir():
         raise ConfigError(f"The workspace {workspace} is not a folder.")
     loaded = load_preset(preset, home)
@@ -121,8 +124,7 @@ class Host:
             with self.loading(hook.plugin):
                 lifespan = hook.call({"host": self})
                 await anext(lifespan)
-                # Resumed, not thrown into, so that its clean-up runs even if another's has failed.
-                self._lifespans.push_async_callback(anext, lifespan, None)
+                self._lifespans.push_async_callback(_stop, hook, anext(lifespan, None))
         for hook in reversed(self.hooks["hostbus_register_tools"]):
             with self.loading(hook.plugin):
                 for tool in await hook.answer({"host": self}) or ():
@@ -145,12 +147,22 @@ class Host:
         if self.pipeline.closed:
             return
         self.pipeline.closed = True
-        async with self._resources, self._lifespans:
+        async with aclosing(self.store), self._resources, self._lifespans:
             self._resources.push_async_callback(self.observers.close)
-            await self.hooks["hostbus_shutdown"].all(host=self)
+            for hook in self.hooks["hostbus_shutdown"]:
+                await _stop(hook, hook.answer({"host": self}))
             await self.pipeline.drain()
             with suppress(StoreError):  # Closing the store tries once more, and reports it.
                 await self.store.flush()
+
+
+async def _stop(hook: Hook, stopping: Awaitable[object]) -> None:
+    """A plugin that fails to stop is reported. It keeps no other from stopping, and no result from its caller."""
+    try:
+        await stopping
+    except Exception as error:
+        report = {"message": f"The plugin {hook.plugin} failed to stop", "exception": error}
+        asyncio.get_running_loop().call_exception_handler(report)
 
 
 class _Blamed(ConfigError):

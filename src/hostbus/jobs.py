@@ -15,6 +15,10 @@ class Job(Protocol):
     @property
     def session(self) -> Session: ...
 
+    @property
+    def outlives_host(self) -> bool:
+        """Whether the work can be taken up again after this host closes."""
+
     async def ended(self, timeout: float) -> bool:
         """Return `True` once the work has ended, or `False` after *timeout* seconds."""
 

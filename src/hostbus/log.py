@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .calls import Call, Result
+from .errors import session_deleted
 from .store import Change, Store
 from .strict_json import loads
 
@@ -50,6 +51,7 @@ MIGRATIONS = [
         finished REAL,
         arguments TEXT NOT NULL,
         result TEXT,
+        screened_by TEXT NOT NULL DEFAULT '',  -- The post-execute policies of the host that logged the result.
         traceback TEXT,
         UNIQUE (session, id)
     ) STRICT;
@@ -64,9 +66,16 @@ _OPEN = """
 """
 # The last condition is the promise of one result: whoever comes second changes nothing.
 _CLOSE = """
-    UPDATE calls SET finished = ?, result = ?, traceback = nullif(?, '')
+    UPDATE calls SET finished = ?, result = ?, traceback = nullif(?, ''), screened_by = ?
     WHERE session = ? AND id = ? AND finished IS NULL
 """
+
+
+def _insert(db: sqlite3.Connection, row: tuple[Any, ...]) -> int:
+    try:
+        return db.execute(_OPEN, row).rowcount
+    except sqlite3.IntegrityError:
+        raise session_deleted() from None
 
 
 class SessionLog:
@@ -83,21 +92,27 @@ class SessionLog:
 
     async def open_call(self, call: Call, change: Change[Any] | None = None, *, holds_key: bool = False) -> Any:
         """Log *call*. Returns the value of *change* or, without one, whether a row was added."""
-        row = self._row(call, holds_key)
+        row, call.entry.logged = self._row(call, holds_key), True
 
         def insert(db: sqlite3.Connection) -> Any:
-            added = db.execute(_OPEN, row).rowcount
+            added = _insert(db, row)
             return change(db) if change else added
 
         return await self._store.write(insert)
 
     async def close_call(self, call: Call, result: Result) -> bool:
         """Log the result of *call*, and the call itself if need be. False if it already had one."""
-        ending = (time.time(), result.to_text(), call.entry.traceback or "", self._number, call.id)
+        ending: tuple[Any, ...] = (
+            time.time(),
+            result.to_text(),
+            call.entry.traceback or "",
+            call.session.host.policy.screens,
+        )
+        ending += (self._number, call.id)
 
         def update(db: sqlite3.Connection) -> bool:
             if not db.execute(_CLOSE, ending).rowcount:
-                if not db.execute(_OPEN, self._row(call)).rowcount:
+                if not _insert(db, self._row(call)):
                     return False
                 db.execute(_CLOSE, ending)
             for change in call.entry.with_result:
@@ -116,7 +131,8 @@ class SessionLog:
         return next(iter(self._calls("WHERE holds_key AND key = ?", key)), None)
 
     def open_calls(self) -> list[sqlite3.Row]:
-        return self._calls("INDEXED BY open_calls WHERE finished IS NULL")
+        sql = "SELECT id, parent, key, preset FROM calls INDEXED BY open_calls WHERE session = ? AND finished IS NULL"
+        return self._store.read(sql, self._number)
 
     def result(self, call_id: str) -> Result | None:
         row = self.call(call_id)

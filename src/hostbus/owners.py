@@ -27,7 +27,8 @@ class Owners:
         if not owner or not self._folder or not (path := self._folder / owner).exists():
             return False
         try:
-            with _lock(path):
+            # One prober at a time, or another would take the first one's hold on the lock for a sign of life.
+            with FileLock(self._folder.with_name("owners.lock"), timeout=1, poll_interval=0.0005), _lock(path):
                 path.unlink(missing_ok=True)
         except Timeout:
             return True

@@ -71,7 +71,7 @@ class Pipeline:
             refusal = self._tools.refusal(name)
         from_model = model_call_id is not None
         call = Call(model_call_id or new_id(), name, frozen, session, key, parent, from_model, entry, wait)
-        return await self.conclude(call, self._perform(call, tool, refusal))
+        return await self.conclude(call, self._perform(call, tool, refusal), may_raise=from_model)
 
     async def _perform(self, call: Call, tool: Tool | None, refusal: ToolError | None) -> Result:
         size = strict_json.byte_size(call.entry.arguments)
@@ -109,7 +109,9 @@ class Pipeline:
             raise
         except ToolError as error:
             result = Result.failure(error.code, error.message)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except GeneratorExit, KeyboardInterrupt:
+            raise
+        except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 error.add_note("The tool had started, so it may have had effects.")
                 raise
@@ -123,8 +125,8 @@ class Pipeline:
         screened.screened = True
         return screened
 
-    async def conclude(self, call: Call, outcome: Awaitable[Result]) -> Result:
-        """Give *call* its one result, however *outcome* ends."""
+    async def conclude(self, call: Call, outcome: Awaitable[Result], *, may_raise: bool) -> Result:
+        """Give *call* its one result, however *outcome* ends. What leaves it open is raised, if it *may_raise*."""
         self.in_flight.add(call.id)
         try:
             try:
@@ -136,13 +138,15 @@ class Pipeline:
                     await self._log_result(call, Result.failure("CANCELLED", message))
                 raise
             except (ToolError, StoreError) as error:
-                if call.from_model and isinstance(error, Postponed | StoreError):
+                if may_raise and isinstance(error, Postponed | StoreError):
                     raise
                 result = Result.failure(error.code, error.message)
+                if isinstance(error, Postponed) and call.entry.logged:
+                    return result  # Its work is kept, so the log stays open for the real result.
             try:
                 return await self._log_result(call, result)
             except StoreError as error:
-                if call.from_model:
+                if may_raise:
                     raise
                 if not result.screened:  # Nothing ran, so the refusal stands whether or not it is logged.
                     return result
@@ -161,13 +165,13 @@ class Pipeline:
     async def _earlier_result(self, call: Call) -> Result:
         """Answer a plain tool's call from the call that holds its key, waiting while that one runs."""
         while holder := call.session.log.key_holder(call.key or ""):
-            if holder["tool"] != call.tool or strict_json.canonical(
-                strict_json.loads(holder["arguments"])
-            ) != strict_json.canonical(call.arguments):
+            earlier = strict_json.canonical([holder["tool"], strict_json.loads(holder["arguments"])])
+            if earlier != strict_json.canonical([call.tool, call.arguments]):
                 raise ToolError("REQUEST_CONFLICT", f"The key {call.key!r} was used for another call. Use a new key.")
             if holder["result"]:
                 stored = Result.from_json(strict_json.loads(holder["result"]))
-                return attrs.evolve(stored, finished_at=iso_time(holder["finished"]))
+                stored.finished_at = iso_time(holder["finished"])
+                return await self._policy.screen(call, stored, holder["screened_by"])
             if not await call.session.answer_open_call(holder["id"]):
                 self.refuse_if_closed()
                 await asyncio.sleep(_POLL_SECONDS)

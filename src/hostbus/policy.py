@@ -52,7 +52,9 @@ class _Round:
         self.hook, self._since = hook, time.monotonic()
         try:
             answer = await (hook.call(arguments) if hook.is_async else awaited_in_thread(partial(hook.call, arguments)))
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except GeneratorExit, KeyboardInterrupt:
+            raise
+        except BaseException as error:
             self._time_left()
             logger.error("The policy of %s raised", hook.plugin, exc_info=error)
             raise _Fault("raised an exception") from error
@@ -68,6 +70,7 @@ class Policy:
         self._approvers = hooks["hostbus_approve"]
         self._after = hooks["hostbus_post_execute"]
         self._timeout = timeout
+        self.screens = "\n".join(hook.plugin for hook in self._after)
 
     async def authorize(self, call: Call) -> None:
         """Return if *call* may run, and raise `ToolError` if not."""
@@ -108,19 +111,25 @@ class Policy:
                 raise _denial(hook, answer) if isinstance(answer, Deny) else _refusal(call, hook, _nonsense(answer))
         raise ToolError("DENIED", f"This call needs approval ({reason}), and no plugin of this preset can ask for it.")
 
-    async def screen(self, call: Call, result: Result) -> Result:
-        """Return *result* as the post-execute hooks leave it."""
+    def has_screens_beyond(self, already: str) -> bool:
+        return bool(self._after) and already != self.screens
+
+    async def screen(self, call: Call, result: Result, already: str = "") -> Result:
+        """Return *result* as the post-execute hooks leave it. A stored one skips those that *already* saw it."""
         if not self._after:
+            return result
+        hooks = [hook for hook in self._after if hook.plugin not in already.split("\n")]
+        if not hooks:
             return result
         asking = _Round(self._timeout)
         try:
-            return await asking.supervise(self._ask_after(asking, call, result))
+            return await asking.supervise(self._ask_after(asking, hooks, call, result))
         except _Fault as fault:  # Without the exception's text, which may quote the result.
             reason = f"the plugin {asking.hook.plugin} {fault}"
             return Result.failure("POLICY_FAILED", f"{call.tool} did run, but its result is withheld, as {reason}.")
 
-    async def _ask_after(self, asking: _Round, call: Call, result: Result) -> Result:
-        for hook in self._after:
+    async def _ask_after(self, asking: _Round, hooks: list[Hook], call: Call, result: Result) -> Result:
+        for hook in hooks:
             shown = Result(result.value, result.error, result.finished_at, result.job_id)
             verdict = await asking.ask(hook, {"call": call, "result": shown}, (Deny, Result))
             if isinstance(verdict, Deny):

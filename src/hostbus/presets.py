@@ -92,7 +92,7 @@ def _is_path(reference: str | os.PathLike[str]) -> bool:
 def _locate(reference: str | os.PathLike[str], home: Path, folder: Path, chain: list[Path]) -> Path | None:
     """A name skips the files in *chain*, so that a user's `coding` can extend the shipped `coding`."""
     if _is_path(reference):
-        return (folder / Path(reference).expanduser()).resolve()
+        return (folder / os.path.expanduser(os.fspath(reference).replace("\0", ""))).resolve()  # noqa: PTH111 (Path's raises)
     name, circular = str(reference).lower(), None
     for path in preset_files(home):
         if path.stem.lower() == name:

@@ -95,7 +95,7 @@ class Session:
         if call_id in pipeline.in_flight or (not is_mine and owners.is_alive(row["owner"])):
             return False
         call = self.logged_call(call_id)
-        await pipeline.conclude(call, pipeline.screened(call, self._answer(call)))
+        await pipeline.conclude(call, pipeline.screened(call, self._answer(call)), may_raise=True)
         return True
 
     async def _answer(self, call: Call) -> Result:

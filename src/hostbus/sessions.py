@@ -33,7 +33,7 @@ async def open_store(home: Path | None) -> AsyncIterator[Store]:
         await store.migrate("host", MIGRATIONS)
         yield store
     finally:
-        await store.close()
+        await store.aclose()
 
 
 def workspace_session_id(workspace: Path) -> str:

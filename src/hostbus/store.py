@@ -53,6 +53,8 @@ class Store:
                 home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not (home / FILE_NAME).exists():
                     (home / FILE_NAME).touch(mode=0o600)
+                elif (home / "owners").exists() and not (home / FILE_NAME).stat().st_size:
+                    raise database.damaged(self.path, "it is empty")
             self._db = database.open_database(self.path, dict(versions))
         except (OSError, sqlite3.Error) as error:
             raise database.unusable(self.path, error) from error
@@ -121,7 +123,7 @@ class Store:
         await self.write(lambda db: db.executescript("PRAGMA incremental_vacuum"))
         self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         try:
             if not self._refusal:
                 await self.flush()

@@ -14,6 +14,7 @@ MAX_NODES = MAX_ARGUMENT_BYTES // 2  # No more fit in that many bytes.
 MAX_TEXT_BYTES = 8 * MAX_ARGUMENT_BYTES  # Leaves room for escapes and indentation.
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CONVERTED_KEY = re.compile(r'"(?:[-+.e\d]{1,40}|true|false|null)":')
 _LARGEST_INTEGER = 10**4000  # Python refuses to print much longer ones.
 
 
@@ -45,9 +46,11 @@ def encode_result(value: object, max_bytes: int) -> str:
     try:
         text = dumps(value)
         size = byte_size(text)
+        if type(value) is not str and _CONVERTED_KEY.search(text):  # 1 and "1" would be one key.
+            json.loads(text, object_pairs_hook=_without_repeats)
     except Exception as error:
         # The exception's text may quote the value, which no policy has seen.
-        reason = f"is not JSON ({type(error).__name__}): look for NaN, a cycle, bytes or an object of another type"
+        reason = f"is not JSON ({type(error).__name__}): look for NaN, a cycle, clashing keys or another type"
     else:
         if size <= max_bytes:
             return text

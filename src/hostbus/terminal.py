@@ -19,8 +19,15 @@ from .errors import ConfigError, HostbusError, StoreError
 
 type Body = Callable[..., Coroutine[Any, Any, int | None]]
 
+
+def _not_empty(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value == "":  # An unset shell variable must not fall back to the default.
+        raise click.BadParameter("it is empty")
+    return value
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
-preset_option = click.option("--preset", metavar="NAME|PATH", help="The preset to load.")
+preset_option = click.option("--preset", metavar="NAME|PATH", callback=_not_empty, help="The preset to load.")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -73,8 +80,11 @@ def group(body: Body) -> click.Group:
 
     @functools.wraps(run)
     def default(**arguments: Any) -> None:
-        if click.get_current_context().invoked_subcommand is None:
+        context = click.get_current_context()
+        if context.invoked_subcommand is None:
             run(**arguments)
+        else:  # An option means the same before the subcommand as after it.
+            context.default_map = {context.invoked_subcommand: {name: each for name, each in arguments.items() if each}}
 
     return click.group(invoke_without_command=True)(default)
 
@@ -84,10 +94,12 @@ class Signals:
 
     def __init__(self) -> None:
         self.received: int | None = None
+        self.unheard = False  # A Ctrl-C has not reached the event loop, which something may be blocking.
         self.on_interrupt: Callable[[], object] | None = None
         self.on_shutdown: Callable[[], object] | None = None
 
     def receive(self, number: int, task: asyncio.Task[Any]) -> None:
+        self.unheard = False
         if number == signal.SIGINT and self.on_interrupt:
             self.on_interrupt()
             return
@@ -111,8 +123,10 @@ def _blocking(body: Body) -> Callable[..., None]:
         task = loop.create_task(_reporting(body(**arguments), arguments.get("as_json", False)))
 
         def on_signal(number: int, _: object) -> None:
-            if heard.received == number == signal.SIGINT:
-                os._exit(128 + number)  # A second Ctrl-C. To the store this is only a crash.
+            if number == signal.SIGINT:
+                if heard.received == number or heard.unheard:  # A second Ctrl-C. To the store this is only a crash.
+                    os._exit(128 + number)
+                heard.unheard = True
             loop.call_soon_threadsafe(heard.receive, number, task)
 
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):

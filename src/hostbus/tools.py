@@ -64,7 +64,9 @@ def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = No
         try:
             return await awaited_in_thread(partial(function, **bound))
         except CancelledError as cancelled:
-            cancelled.add_note("The tool could not be stopped, so it may still finish its work.")
+            if not traits.get("read_only"):
+                cancelled.add_note("The tool could not be stopped, so it may still finish its work.")
+                call.note_left_running()
             raise
 
     description = inspect.getdoc(function) or ""

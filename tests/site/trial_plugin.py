@@ -53,9 +53,24 @@ async def steps(ctx: Context):
     return [first.to_json(), (await ctx.call("plain", {"x": 2})).to_json()]
 
 
+@handler
+async def block():
+    """Block the event loop."""
+    leave_mark(0)
+    time.sleep(600)
+
+
+@handler
+async def noisy(ctx: Context):
+    """Print, and go on in the background."""
+    print("not the result")
+    await ctx.to_background()
+    await asyncio.sleep(0.05)
+
+
 @hostbus.hookimpl
 def hostbus_register_handlers():
-    return [handler(mark), handler(name="again", idempotent=True)(mark), slow, steps]
+    return [handler(mark), handler(name="again", idempotent=True)(mark), slow, steps, block, noisy]
 
 
 @hostbus.hookimpl

@@ -6,7 +6,7 @@ import pytest
 
 import hostbus
 from hostbus.testing import eventually
-from hostbus_bus import Context, HandlerError, OutcomeUnknown, handler, submit
+from hostbus_bus import Bus, Context, HandlerError, OutcomeUnknown, handler, submit
 from kit import Gates, ask, bus_preset, code, plugin, request, send
 
 
@@ -176,3 +176,78 @@ async def test_hosts_that_race_for_keys_start_each_once(open_session):
     assert [result.value for result in results] == [f"{name} done" for name in names for _ in hosts]
     assert sorted(gates.started[:-1]) == sorted(names)
     assert {code(result) for result in rivals} == {None, "REQUEST_CONFLICT"}
+
+
+async def test_a_host_without_the_handler_leaves_recoverable_work_alone(open_session):
+    deploy = recoverable(lambda target: "recovered")
+    await interrupted(open_session, deploy, target="prod")
+
+    with pytest.raises(hostbus.Postponed, match="no handler deploy"):
+        await (await open_session(bus_preset(), session="s")).resume()
+
+    session = await open_session(bus_preset(), plugins=[plugin(deploy)], session="s")
+    await session.resume()
+    assert [row[0] for row in session.host.store.read("SELECT result FROM calls")] == [
+        '{"ok":true,"value":"recovered"}'
+    ]
+
+
+async def test_a_shutdown_before_the_claim_does_not_put_a_started_request_back_in_the_queue(open_session):
+    deploy = recoverable(lambda target: "recovered")
+    await interrupted(open_session, deploy, target="prod")
+    hanging = asyncio.Event()
+
+    async def hang():
+        hanging.set()
+        await asyncio.Event().wait()
+
+    session = await open_session(bus_preset(), plugins=[plugin(deploy, job_start=hang)], session="s")
+    await session.host.store.write(lambda db: db.execute("UPDATE bus_requests SET owner = 'dead'").rowcount)
+    Bus.of(session.host).settings.grace_seconds = 0
+    caller = asyncio.create_task(session.call("deploy", {"target": "prod"}, key="k"))
+    await hanging.wait()
+    await session.host.close()
+
+    assert code(await caller) == "CLOSED"
+    assert (await ask(await open_session(bus_preset(), session="s"), "status", "k"))["state"] == "running"
+
+
+async def test_recovery_happens_in_the_folder_where_the_work_was_asked_for(open_session, tmp_path):
+    def recover(ctx: Context, target: str):
+        return ctx.workspace
+
+    deploy = recoverable(recover)
+    await interrupted(open_session, deploy, target="prod")
+    session = await open_session(bus_preset(), plugins=[plugin(deploy)], session="s")
+    session.workspace = tmp_path / "elsewhere"
+
+    assert (await session.call("deploy", {"target": "prod"}, key="k")).value == str(tmp_path)
+    assert not session.log.open_calls()
+
+
+@pytest.mark.parametrize("how", ["caller cancelled", "shutdown", "orphan cancelled"])
+async def test_steps_of_a_cancelled_request_never_run_later(open_session, how):
+    @handler(idempotent=how == "orphan cancelled")
+    async def fan(ctx: Context, depth: int):
+        if depth:
+            await ctx.call("fan", {"depth": depth - 1})
+        await asyncio.gather(*(ctx.call("gated", {"name": name}) for name in "abc"))
+
+    gates = Gates()
+    plugins = [plugin(fan), gates.plugin]
+    session = await open_session(bus_preset(concurrency=1), plugins=plugins, session="s")
+    caller = asyncio.create_task(session.call("fan", {"depth": 2}, key="k"))
+    await gates.entered("a")
+    if how == "caller cancelled":
+        caller.cancel()
+        await asyncio.wait([caller])
+    await session.host.close()
+
+    session = await open_session(bus_preset(concurrency=1), plugins=plugins, session="s")
+    if how == "orphan cancelled":
+        await ask(session, "cancel", "k")
+    gates.open(*"abc")
+    await session.resume()
+
+    assert (gates.started, session.log.open_calls()) == (["a"], [])
+    assert not session.host.store.read("SELECT id FROM bus_requests WHERE finished IS NULL")

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 import pytest
 
+import hostbus
 from hostbus.testing import eventually
 from hostbus_bus import Context, HandlerError, OutcomeUnknown, handler, submit
 from kit import Gates, ask, bus_preset, code, plugin, request, send
@@ -19,7 +20,9 @@ def state(snapshot):
     return snapshot["state"], snapshot.get("error")
 
 
-@pytest.mark.parametrize("error", [RuntimeError("s3cret"), SystemExit("s3cret"), asyncio.CancelledError("s3cret")])
+@pytest.mark.parametrize(
+    "error", [RuntimeError("s3cret"), SystemExit("s3cret"), asyncio.CancelledError("s3cret"), BaseException("s3cret")]
+)
 async def test_an_exception_is_for_the_operator_alone(open_session, run_hostbus, error):
     @handler
     async def boom():
@@ -55,7 +58,9 @@ async def test_a_handlers_own_error_reaches_the_caller(open_session, error, expe
     assert (state(snapshot), snapshot["message"]) == (expected, "buy more")
 
 
-@pytest.mark.parametrize("value", [float("nan"), object(), b"bytes", "\ud800", "é" * 50, {(1, 2): 3}])
+@pytest.mark.parametrize(
+    "value", [float("nan"), object(), b"bytes", "\ud800", "é" * 50, {(1, 2): 3}, {1: "a", "1": "b"}]
+)
 async def test_a_result_that_cannot_be_kept_is_unknown(open_session, value):
     session = await open_session(bus_preset(result_bytes=101), plugins=[plugin(handler(name="h")(lambda: value))])
 
@@ -177,3 +182,39 @@ async def test_a_failure_is_not_retried_and_is_replayed_as_one(open_session):
     first, second = await session.call("flaky", key="k"), await session.call("flaky", key="k")
 
     assert (first.error, first.replayed, second.replayed, runs) == (second.error, False, True, [1])
+
+
+@pytest.mark.parametrize("make", [handler, hostbus.tool])
+async def test_a_parent_is_not_reported_cancelled_while_its_step_runs(open_session, make):
+    entered, go = threading.Event(), threading.Event()
+
+    def inner():
+        entered.set()
+        go.wait()
+
+    @handler
+    async def outer(ctx: Context):
+        await ctx.call("inner")
+
+    session = await open_session(bus_preset(grace_seconds=0.05), plugins=[plugin(outer, make(inner))])
+    submission = await submit(session, request("r", "outer"))
+    await eventually(entered.is_set)
+    await ask(session, "cancel", "r")
+
+    assert state(await submission.result) == ("unknown", "CANCELLATION_UNCONFIRMED")
+    go.set()
+
+
+async def test_a_cancel_reaches_the_step_that_a_thread_waits_for(open_session):
+    @handler
+    def outer(ctx: Context):
+        ctx.call("gated", {"name": "first"})
+        ctx.call("gated", {"name": "second"})
+
+    gates = Gates()
+    session = await open_session(bus_preset(), plugins=[plugin(outer), gates.plugin])
+    submission = await submit(session, request("r", "outer"))
+    await gates.entered("first")
+    await ask(session, "cancel", "r")
+
+    assert (state(await submission.result), gates.started) == (("cancelled", "CANCELLED"), ["first"])

@@ -20,6 +20,7 @@ from ..presets import DEFAULT_PRESET
 from ..session import Session
 from ..sessions import find_session, home_folder, open_store, require_session
 from ..terminal import command, exit_code, json_option, preset_option, print_json, say, signals
+from ..threads import in_thread
 lazy from ..agent import Answer
 
 session_option = click.option("--session", "session_id", metavar="ID", help="The session to open or create.")
@@ -32,6 +33,9 @@ async def shown_host(
 ) -> AsyncIterator[Host]:
     """A host whose events are on *display*, and which SIGTERM shuts down."""
     closing: list[asyncio.Task[None]] = []
+    stdout = sys.stdout
+    if not display.streams:  # What a tool prints must not pass for the result.
+        sys.stdout = sys.stderr
     try:
         async with open_host(preset, workspace=workspace, plugins=plugins) as host, host.observe(display.hear):
             task = asyncio.current_task()
@@ -50,6 +54,7 @@ async def shown_host(
                     await closing.pop(0)
     finally:
         display.close()
+        sys.stdout = stdout
 
 
 async def preset_for(preset: str | None, session_id: str | None) -> str:
@@ -82,14 +87,37 @@ async def call(
 
     The arguments are a JSON object, - to read that from stdin, or NAME=VALUE pairs.
     """
-    text = sys.stdin.buffer.read(strict_json.MAX_TEXT_BYTES + 1) if list(words) == ["-"] else None
+    text = await _read_stdin() if list(words) == ["-"] else None
     async with shown_host(await preset_for(preset, session_id), Display()) as host:
         session = await (named_session(host, session_id) if session_id is not None else host.workspace_session())
         found = host.tools.get(tool)
         arguments = JsonText(text) if text is not None else _arguments(words, found.parameters.schema if found else {})
-        result = await session.call(tool, arguments, key=key)
+        result = await _stay_for_job(session, await session.call(tool, arguments, key=key))
     _print_result(result, as_json)
     return exit_code(result.error.code) if result.error else 0
+
+
+async def _read_stdin() -> bytes:
+    """In a thread, so that Ctrl-C is heard, and by its descriptor, so that the thread holds no lock at exit."""
+
+    def read() -> bytes:
+        with open(sys.stdin.fileno(), "rb", closefd=False) as stdin:
+            return stdin.read(strict_json.MAX_TEXT_BYTES + 1)
+
+    if len(data := await in_thread(read)) > strict_json.MAX_TEXT_BYTES:
+        raise ToolError(
+            "ARGUMENTS_TOO_LARGE", f"The input has more than {strict_json.MAX_TEXT_BYTES} bytes. Send less."
+        )
+    return data
+
+
+async def _stay_for_job(session: Session, result: Result) -> Result:
+    """Leaving would cancel a background job that cannot be taken up again."""
+    job = result.job_id and await session.host.hooks["hostbus_job_find"].first(session=session, job_id=result.job_id)
+    if not job or job.outlives_host:
+        return result
+    say(f"The job {result.job_id} cannot outlive this command, which will wait for it.", err=True)
+    return await session.call("job_wait", {"job_id": result.job_id})
 
 
 def _arguments(words: Sequence[str], schema: Mapping[str, Any]) -> object:
@@ -136,7 +164,7 @@ async def run(prompt: str, models: Sequence[str], preset: str | None, session_id
     A PROMPT of - is read from stdin.
     """
     if prompt == "-":
-        prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+        prompt = (await _read_stdin()).decode("utf-8-sig", "replace")
     display = Display(stream=not as_json, calls=True)
     async with shown_host(await preset_for(preset, session_id), display) as host:
         for reference in models:  # Before a session is made for nothing.

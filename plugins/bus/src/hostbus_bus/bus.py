@@ -8,11 +8,9 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-import attrs
-
 from hostbus import Call, ConfigError, Host, Postponed, Session, Tool, ToolError, suggest
 
-from . import answers, records, recovery
+from . import answers, delivery, records, recovery
 from .callers import Callers
 from .handlers import Handler
 from .jobs import RequestJob
@@ -38,6 +36,7 @@ class Bus:
         self.neighbours = Neighbours(self)
         self.callers = Callers(self)
         self._live: dict[str, Run] = {}  # By the id of the call that each works for.
+        self._withdrawals: dict[str, Callable[[], None]] = {}
         self._slots = Slots(settings.concurrency)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.get_running_loop()
@@ -70,7 +69,13 @@ class Bus:
                 remove_tool()
                 del self.handlers[handler.name]
 
+        self._withdrawals[handler.name] = unregister
         return unregister
+
+    def replace(self, handler: Handler) -> Callable[[], None]:
+        """Offer *handler* in place of the one that has its name."""
+        self._withdrawals.pop(handler.name)()
+        return self.register(handler)
 
     def offered(self, name: str) -> Handler:
         """The handler *name*, if the preset allows it."""
@@ -98,7 +103,7 @@ class Bus:
             await self._note(call, known, message)
             if message.type == "cancel":
                 await self.cancel(call.session, known)
-            return answers.snapshot(await self.look(call, message.request_id))
+            return answers.snapshot(await delivery.look(self, call, message.request_id))
         work = inner_call(call)
         handler = bound = None
         if known:
@@ -145,10 +150,7 @@ class Bus:
                     record = await (following if call.wait is None else self._within(call, message, following))
             if record and record.digest == digest:  # Otherwise another process took the key first.
                 break
-        self.deliver(call, record)
-        if record.ended and not record.delivered and record.call_id != call.id:
-            await session.answer_open_call(record.call_id)  # If its first caller died, that call is still open.
-        return record, replayed
+        return await delivery.deliver(self, call, record), replayed
 
     async def _within(self, call: Call, message: Message, following: Awaitable[Record | None]) -> Record | None:
         with suppress(TimeoutError):
@@ -188,7 +190,8 @@ class Bus:
             )
         session, host = call.session, self.host
         identity = (session.number, message.request_id, work.tool, digest, call.id, message.id or None)
-        record = Record(*identity, host.preset.name, host.store.owners.mine)
+        recoverable = int(bool(handler and handler.recovery))
+        record = Record(*identity, host.preset.name, str(session.workspace), recoverable, host.store.owners.mine)
         run = self.enter(record, work, handler, bound, force=False)
         if parent:
             self._slots.wait_for(parent.ticket, run.ticket)
@@ -200,6 +203,8 @@ class Bus:
         run = Run(self, RequestJob(self, work.session, record.id), record, work, handler, bound)
         self.runs[record.key] = self._live[work.id] = run
         self._slots.enter(run.ticket, force=force)
+        if record.is_nested and (parent := self.runs.get((record.session, record.parent_id))):
+            parent.adopt(run)
         self.neighbours.keep_in_touch()
         return run
 
@@ -231,24 +236,6 @@ class Bus:
                 return run.record
             await run.until(run.is_decided)
         return self.host.store.look(lambda db: records.find(db, session.number, request_id))
-
-    async def look(self, call: Call, request_id: str) -> Record:
-        """The record as it is now, for the answer to *call*."""
-        record = await self.find(call.session, request_id)
-        if record is None:
-            raise ToolError("NOT_FOUND", f"The request {request_id} has been deleted with its session.")
-        self.deliver(call, record)
-        if self.is_orphan(record):
-            advice = "No host is working on it. Send the request again, or call job_wait, to take it up."
-            return attrs.evolve(record, message=advice)
-        return attrs.evolve(record)
-
-    def deliver(self, call: Call, record: Record) -> None:
-        """Write the receipt, and withdraw any notice, in the transaction that logs the result of *call*."""
-        if record.ended and not record.delivered:
-            call.log_with_result(lambda db: records.write_receipt(db, record, self.settings.retention_seconds))
-            if record.background:
-                call.log_with_result(call.session.log.drop_notice(record.topic))
 
     def is_orphan(self, record: Record) -> bool:
         owners = self.host.store.owners
@@ -315,11 +302,12 @@ class Bus:
     # Stopping
 
     async def cancel(self, session: Session, record: Record) -> None:
-        """Cancel a request for everyone. An orphan is taken over, since only its handler can stop outside work."""
-        if record.key not in self.runs and not record.ended:
-            await self.host.store.write(lambda db: records.ask_to_cancel(db, record.number))
-            if (latest := await self.find(session, record.id)) and self.is_orphan(latest):
-                await recovery.take_over(self, session, latest)
+        """Cancel a request and its steps, for everyone."""
+        if not record.ended and ((run := self.runs.get(record.key)) is None or run.was_taken_over):
+            # Orphans are taken over, since only their handlers can stop what they left running outside.
+            for request_id in await self.host.store.write(lambda db: records.ask_to_cancel(db, record)):
+                if (latest := await self.find(session, request_id)) and self.is_orphan(latest):
+                    await recovery.take_over(self, session, latest)
         if run := self.runs.get(record.key):
             run.cancel()
 
@@ -337,7 +325,7 @@ class Bus:
     async def close(self) -> None:
         """End within the grace period, whatever handlers, policies and the job service do."""
         self.closed = self._slots.paused = True
-        runs = list(self.runs.values())
+        runs = list(self.runs.values())  # Parents come before their steps, so a cancel reaches those first.
         for run in runs:
             run.shut_down()
         with suppress(TimeoutError):

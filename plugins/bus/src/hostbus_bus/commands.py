@@ -115,7 +115,7 @@ async def show(job_id: str, session_id: str | None, as_json: bool) -> None:
         job = _summary(store, record) | answers.report(record) | {"input": given, "preset": record.preset}
     job |= {"delivered": bool(record.delivered), "recoveries": record.recoveries, "traceback": record.traceback}
     if job["orphaned"]:
-        job["message"] = f"Its host has ended. `hostbus resume {job['session']}` takes it up."
+        job["message"] = "Its host has ended. `hostbus resume` on its session takes it up, as does job_wait."
     print_json(job) if as_json else print_fields(job)
 
 
@@ -126,7 +126,7 @@ async def cancel(job_id: str, session_id: str | None) -> None:
     """Ask a request to stop, whichever process runs it."""
     async with _opened() as store:
         record = _find(store, job_id, session_id)
-        await store.write(lambda db: records.ask_to_cancel(db, record.number))
+        await store.write(lambda db: records.ask_to_cancel(db, record))
         session = _session_row(store, record)
         record = _find(store, job_id, session["id"])
         orphaned = not record.ended and not store.owners.is_alive(record.owner)

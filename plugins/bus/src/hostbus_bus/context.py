@@ -1,6 +1,7 @@
 """A handler's view of the host."""
 
 import asyncio
+import concurrent.futures
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -82,8 +83,11 @@ class Context(_View):
 
     async def _step(self, tool: str, arguments: object, key: str) -> Result:
         self._run.require_live()
+        was_cancelled = self.cancel_requested
         result = await self._run.work.call(tool, arguments, key=key)
-        if not result.ok:  # A step that a shutdown stopped must not look like one that failed.
+        if not result.ok:  # A step that a cancel or a shutdown stopped must not look like one that failed.
+            if self.cancel_requested and not was_cancelled:
+                raise asyncio.CancelledError
             self._run.require_open_host()
         return result
 
@@ -118,4 +122,7 @@ class BlockingContext(_View):
             return await start()
 
         self._run.require_live()
-        return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result()
+        try:
+            return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result()
+        except concurrent.futures.CancelledError:
+            raise asyncio.CancelledError from None

@@ -8,7 +8,9 @@ import attrs
 
 from hostbus import Call, Result, Session, ToolError
 
-from . import answers, recovery
+from . import answers, delivery, recovery
+from .protocol import work_of
+from .records import Record
 
 if TYPE_CHECKING:
     from .bus import Bus
@@ -22,6 +24,22 @@ class RequestJob:
     session: Session
     id: str
 
+    @property
+    def outlives_host(self) -> bool:
+        run = self._bus.runs.get((self.session.number, self.id))
+        return run is None or bool(run.record.recoverable)
+
+    async def _find(self, call: Call) -> Record | None:
+        record = await self._bus.find(self.session, self.id)
+        if record and record.is_nested and not record.background and not call.parent:
+            # Its result is its parent's to pass on, under the policy for that.
+            raise ToolError("NOT_FOUND", f"{self.id} is a step of the job {record.parent_id}. Ask for that job.")
+        return record
+
+    async def _look(self, call: Call) -> Record:
+        await self._find(call)
+        return await delivery.look(self._bus, call, self.id)
+
     async def ended(self, timeout: float) -> bool:
         run = self._bus.runs.get((self.session.number, self.id))
         if run and not run.stopped():
@@ -32,21 +50,21 @@ class RequestJob:
 
     async def wait(self, call: Call, timeout: float | None) -> dict[str, Any]:
         bus = self._bus
-        record = await bus.find(self.session, self.id)
+        record = await self._find(call)
         if record and not record.ended:
             if bus.is_orphan(record):  # Outside the timeout, which must not cut a recovery's policy short.
                 await recovery.take_over(bus, self.session, record)
             with bus.callers.waiting(call, self.id, cancels=False), suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await bus.follow(call, self.id, to_end=True)
-        return answers.report(await bus.look(call, self.id))
+        return answers.report(await self._look(call))
 
     async def output(self, call: Call, offset: int) -> dict[str, Any]:
-        record = await self._bus.look(call, self.id)
+        record = await self._look(call)
         handler = self._bus.handlers.get(record.handler)
         if handler is None or handler.read_output is None or record.state == "queued":
             return answers.report(record)
-        work = recovery.work_of(self.session, record)
+        work = work_of(self.session, record)
         page = await handler.read_output(work, offset)
         # Unlike the result, this has not been through the handler's post-execute policy yet.
         screened = await self._bus.host.policy.screen(work, Result({"output": page.text}))
@@ -60,6 +78,6 @@ class RequestJob:
         return report
 
     async def kill(self, call: Call) -> dict[str, Any]:
-        if record := await self._bus.find(self.session, self.id):
+        if record := await self._find(call):
             await self._bus.cancel(self.session, record)
-        return answers.report(await self._bus.look(call, self.id))
+        return answers.report(await self._look(call))

@@ -30,6 +30,11 @@ OUTLASTED_GRACE = Outcome(
 )
 
 
+STEP_NOT_STOPPED = Outcome(
+    "unknown", "CANCELLATION_UNCONFIRMED", "The handler stopped, but work that it had begun may still finish."
+)
+
+
 def interrupted(why: str) -> Outcome:
     return Outcome(
         "unknown", "INTERRUPTED", f"The host stopped while this request was running, and {why}. {CHECK_FIRST}"
@@ -69,13 +74,13 @@ def raised(error: BaseException, request_id: str, *, after_cancel: bool, in_reco
     return Outcome("failed", "HANDLER_FAILED", message, traceback=trace)
 
 
-async def screened(outcome: Outcome, work: Call, max_bytes: int) -> Outcome:
-    """Pass post-execute once, before the outcome is stored, so that no route can show what the policy took out."""
-    host = work.session.host
-    if not host.hooks["hostbus_post_execute"]:
+async def screened(outcome: Outcome, work: Call, max_bytes: int, already: str = "") -> Outcome:
+    """Pass post-execute before the outcome is stored, so that no route can show what the policy took out."""
+    policy = work.session.host.policy
+    if not policy.has_screens_beyond(already):
         return outcome
     before = Result(loads(outcome.result)) if outcome.result else Result(error=Failure(outcome.error, outcome.message))
-    after = await host.policy.screen(work, before)
-    if after.error:
-        return Outcome(outcome.state, after.error.code, after.error.message, traceback=outcome.traceback)
-    return returned(after.value, max_bytes)
+    after = await policy.screen(work, before, already)
+    if after.error is None:
+        return returned(after.value, max_bytes)
+    return outcome if after.error == before.error else Outcome(outcome.state, after.error.code, after.error.message)

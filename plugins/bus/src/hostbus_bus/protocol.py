@@ -1,12 +1,15 @@
 """The message that the `execution_bus` tool takes, checked in the protocol's order."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from hostbus import ID_RULE, Call, ToolError, is_id
+from hostbus import ID_RULE, Call, Session, ToolError, is_id
 from hostbus.strict_json import byte_size, dumps
+
+if TYPE_CHECKING:
+    from .records import Record
 
 TOOL_NAME = "execution_bus"
 VERSION = 1
@@ -42,6 +45,12 @@ def inner_call(call: Call) -> Call:
     """A request message as policies and the handler see it: a call to the handler, with the same identity."""
     payload = call.arguments["payload"]
     return attrs.evolve(call, tool=payload["handler"], arguments=payload["input"], key=call.arguments["requestId"])
+
+
+def work_of(session: Session, record: Record) -> Call:
+    """The handler's call, rebuilt from the call that brought the request."""
+    call = session.logged_call(record.call_id)
+    return inner_call(call) if call.tool == TOOL_NAME else call
 
 
 class Envelope:

@@ -24,6 +24,8 @@ MIGRATIONS = [
         call_id TEXT NOT NULL,
         message_id TEXT,
         preset TEXT NOT NULL,
+        workspace TEXT NOT NULL,
+        recoverable INTEGER NOT NULL,
         owner TEXT,
         created REAL NOT NULL,
         state TEXT NOT NULL,
@@ -38,6 +40,7 @@ MIGRATIONS = [
         recoveries INTEGER NOT NULL DEFAULT 0,
         delivered INTEGER NOT NULL DEFAULT 0,
         expires REAL,
+        screened_by TEXT NOT NULL DEFAULT '',  -- The post-execute policies that have seen its outcome.
         checkpoint TEXT,
         error TEXT,
         message TEXT,
@@ -84,6 +87,8 @@ class Record:
     call_id: str
     message_id: str | None
     preset: str
+    workspace: str
+    recoverable: int
     owner: str | None
     created: float = attrs.Factory(time.time)
     number: int = 0
@@ -99,6 +104,7 @@ class Record:
     recoveries: int = 0
     delivered: int = 0
     expires: float | None = None
+    screened_by: str = ""
     checkpoint: str | None = None
     error: str | None = None
     message: str | None = None
@@ -122,6 +128,11 @@ class Record:
     @property
     def is_nested(self) -> bool:
         return "/" in self.id
+
+    @property
+    def parent_id(self) -> str:
+        """That of the request which this one is a step of."""
+        return self.id.rpartition("/")[0]
 
 
 def digest_of(work: Call) -> bytes:
@@ -171,12 +182,12 @@ def last_with_stem(db: Connection, session: int, stem: str) -> tuple[int, bool]:
 def admit(db: Connection, record: Record, started: float | None) -> int | None:
     """Add *record*, running if *started*. Returns its number, or `None` if another process has added the same key."""
     state = ("running", 1, started) if started else ("queued", 0, None)
-    identity = (record.session, record.id, record.handler, record.digest, record.call_id, record.message_id)
+    identity = (record.session, record.id, record.handler, record.digest, record.call_id, record.message_id or "")
     added = db.execute(
-        """INSERT INTO bus_requests (session, id, handler, digest, call_id, message_id, preset, owner, created,
-                                     state, sequence, started)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-        (*identity, record.preset, record.owner, record.created, *state),
+        """INSERT INTO bus_requests (session, id, handler, digest, call_id, message_id, preset, workspace, recoverable,
+                                     owner, created, state, sequence, started)
+           VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        (*identity, record.preset, record.workspace, record.recoverable, record.owner, record.created, *state),
     )
     return added.lastrowid if added.rowcount else None
 
@@ -198,16 +209,17 @@ def update(db: Connection, record: Record, **columns: Any) -> bool:
     return db.execute(sql, (*columns.values(), record.number, record.owner)).rowcount == 1
 
 
-def ask_to_cancel(db: Connection, number: int) -> None:
-    """Cancel a request that this process does not run. A queued one ends at once."""
-    db.execute(
-        "UPDATE bus_requests SET cancel_requested = 1, poked = 1 WHERE number = ? AND finished IS NULL", (number,)
+def ask_to_cancel(db: Connection, record: Record) -> list[str]:
+    """Cancel a request and its steps, in whichever process. Queued ones end at once. Returns their ids, steps first."""
+    family = """session = ?1 AND finished IS NULL AND id >= ?2 AND id < ?2 || '0'
+                AND (id = ?2 OR id > ?2 || '/' AND NOT background)"""
+    rows = db.execute(
+        f"UPDATE bus_requests SET cancel_requested = 1, poked = 1 WHERE {family} RETURNING id", record.key
     )
-    db.execute(
-        """UPDATE bus_requests SET state = 'cancelled', finished = ?, sequence = sequence + 2
-           WHERE number = ? AND state = 'queued'""",
-        (time.time(), number),
-    )
+    ids = sorted((request_id for (request_id,) in rows), reverse=True)
+    ending = "state = 'cancelled', finished = ?3, sequence = sequence + 2"
+    db.execute(f"UPDATE bus_requests SET {ending} WHERE state = 'queued' AND {family}", (*record.key, time.time()))
+    return ids
 
 
 def write_receipt(db: Connection, record: Record, retention: float) -> None:

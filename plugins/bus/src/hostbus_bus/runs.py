@@ -43,6 +43,9 @@ class Run:
         self.over = False  # Callers may go: with the record if it has ended, else with `failure`, else to look again.
         self.failure: HostbusError | None = None
         self.handed_out = False  # Someone has its job id, and may come back for it.
+        self.was_taken_over = False
+        self._steps: set[Run] | None = None  # Those that are live.
+        self._parent: Run | None = None
         self._bus = bus
         self._store = bus.host.store
         self._handler = handler
@@ -103,6 +106,7 @@ class Run:
             return False
         record.cancel_requested |= stale.cancel_requested
         self.record, self._recovering = record, record.state == "running"
+        self.was_taken_over = True
         return True
 
     async def keep(self, take: Callable[[], Awaitable[bool]], obstacle: Outcome | None = None) -> None:
@@ -124,6 +128,8 @@ class Run:
             self.failure = ToolError("STORE_UNAVAILABLE", f"The request could not be stored: {describe(error)}")
         finally:
             self.over = True
+            if self._parent and self._parent._steps:
+                self._parent._steps.discard(self)
             self._bus.retire(self, forget=self._saved or not self.record.ended)
             self._wake()
 
@@ -180,7 +186,9 @@ class Run:
         limit = self._bus.settings.result_bytes
         try:
             outcome = outcomes.returned(await step.start(Context(self), self._bound), limit)
-        except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
+        except GeneratorExit, KeyboardInterrupt:
+            raise
+        except BaseException as error:
             if self._bus.closed and not record.cancel_requested:
                 return self.release()
             in_recover = step is not self._handler.work
@@ -189,9 +197,25 @@ class Run:
             self._in_handler = None
             if self._grace:
                 self._grace.cancel()
+        if outcome.state == "cancelled" and not await self._steps_have_stopped():
+            outcome = outcomes.STEP_NOT_STOPPED
         if not self.stopped():
-            self._end(await outcomes.screened(outcome, self.work, limit))
+            outcome = await outcomes.screened(outcome, self.work, limit)
+            record.screened_by = self._bus.host.policy.screens
+            self._end(outcome)
         return None
+
+    async def _steps_have_stopped(self) -> bool:
+        """Each has its own grace period, so this ends."""
+        for step in list(self._steps or ()):
+            if step.record.cancel_requested:
+                await step.until(step.is_over)
+        return not self.work.entry.left_running
+
+    def adopt(self, step: Run) -> None:
+        self._steps = self._steps or set()
+        self._steps.add(step)
+        step._parent = self
 
     def _obstacle(self) -> Outcome | None:
         record, handler = self.record, self._handler
@@ -235,6 +259,8 @@ class Run:
         record.state, record.finished, record.sequence = outcome.state, time.time(), record.sequence + 1
         record.result, record.error, record.message = outcome.result, outcome.error, outcome.message
         record.traceback = outcome.traceback
+        if outcome.error == "CANCELLATION_UNCONFIRMED":
+            self.work.note_left_running()
         change = self._change(**{name: getattr(record, name) for name in _END_COLUMNS})
         self._store.write_soon(change, self._on_saved)
         if record.background:
@@ -300,6 +326,9 @@ class Run:
         if self.stopped() or record.cancel_requested:
             return
         record.cancel_requested = True
+        for step in list(self._steps or ()):
+            if not step.record.background:
+                step.cancel()
         if not self.admitted:
             return  # `_work` will see it.
         self._emit("cancel_requested")
@@ -337,10 +366,11 @@ class Run:
         """Leave the request in the store. This is no crash, so it does not count against its recoveries."""
         if self.stopped():
             return
-        self.save_progress()
         never_ran = self._step is None and not self._recovering
         columns = {"state": "queued", "started": None} if never_ran else {"recoveries": 0}
-        self._store.write_soon(self._change(owner=None, **columns))
+        if self.admitted:  # Until then the row is somebody else's, or not there.
+            self.save_progress()
+            self._store.write_soon(self._change(owner=None, **columns))
         self._released = True
         advice = "Send it again with the same id, or call job_wait, to take it up."
         self.failure = why or Postponed("CLOSED", f"The host shut down, and kept request {self.record.id}. {advice}")
@@ -355,4 +385,5 @@ class Run:
 
 
 _PROGRESS_COLUMNS = ("progress", "progress_text", "sequence")
-_END_COLUMNS = (*_PROGRESS_COLUMNS, "state", "finished", "cancel_requested", "result", "error", "message", "traceback")
+_OUTCOME_COLUMNS = ("state", "result", "error", "message", "traceback", "screened_by")
+_END_COLUMNS = (*_PROGRESS_COLUMNS, *_OUTCOME_COLUMNS, "finished", "cancel_requested")

@@ -28,7 +28,7 @@ async def compact(request: ModelRequest, model: Model, context_tokens: int, over
         return None
     older = messages[:start]
     notes, usage = await _summarise(older, model, int(_CHUNK * context_tokens))
-    task = "" if any(isinstance(each, Prompt) for each in messages[start:]) else _latest_task(older)
+    task = "" if _latest_task(messages[start:]) else _latest_task(older)
     return Summary(_OPENING + notes + (task and _TASK + task), len(messages) - start, usage)
 
 
