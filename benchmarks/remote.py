@@ -18,7 +18,7 @@ from typing import Any
 from measuring import IN_FLIGHT, Figures
 from temporalio import activity
 from temporalio.client import Client
-from temporalio.common import ActivityIDReusePolicy, RetryPolicy
+from temporalio.common import ActivityIDReusePolicy
 from temporalio.worker import Worker
 
 import hostbus
@@ -26,7 +26,7 @@ import hostbus
 sys.path.append(str(Path(__file__).parents[1] / "plugins" / "remote" / "tests"))
 from temporal_server import HOW_TO_INSTALL, Server, find_program
 
-ONE_AT_A_TIME, ROUNDS, PER_LANE = 200, 4, 3
+ONE_AT_A_TIME, ROUNDS, PER_LANE = 100, 3, 2
 type Send = Callable[[str], Awaitable[object]]
 
 
@@ -96,8 +96,9 @@ async def requests() -> Figures:
                         arguments,
                         id=key,
                         task_queue="raw",
-                        start_to_close_timeout=timedelta(minutes=1),
-                        retry_policy=RetryPolicy(maximum_attempts=1),
+                        start_to_close_timeout=timedelta(
+                            seconds=10
+                        ),  # A busy server can lose a task. Ours asks again too.
                         id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
                     )
 

@@ -148,4 +148,5 @@ def test_a_denied_name_is_denied_at_any_depth_with_all_that_it_holds(above, name
 @given(folders)
 def test_a_pattern_with_a_slash_starts_at_the_root(below):
     assert matching("/".join(["dist", "web", *below]), ["dist/web"])
+    assert matching("/".join(["src", "dist", "web", *below]), ["dist/"])
     assert not matching("/".join(["src", "dist", "web", *below]), ["dist/web"])

@@ -54,7 +54,7 @@ async def test_a_restarted_worker_recovers_a_command_and_admits_what_it_cannot(s
 
 async def test_a_pool_shares_work_and_never_restarts_a_lost_workers_request(server, machine, caller):
     pool = [machine(server.address).serve("pool") for _ in range(2)]
-    session, names = await caller(routes={"gated": "pool"}, lost_seconds=8), ["a", "b", "c", "d"]
+    session, names = await caller(routes={"gated": "pool"}, lost_seconds=4), ["a", "b", "c", "d"]
     async with asyncio.timeout(60):
         while len((await session.call("nodes")).value[0]["workers"]) < 2:
             await asyncio.sleep(0.1)

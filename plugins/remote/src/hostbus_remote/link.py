@@ -24,7 +24,10 @@ from . import messages
 from .connection import Unreachable, configuration, connect
 from .messages import Status
 
-ANSWER_SECONDS = 4  # For a worker to take a question, and between its heartbeats.
+_QUEUE_SECONDS = 10  # For a worker to take a question, from a server that may be busy.
+_ROLL_CALL_SECONDS = 5
+_QUIET_SECONDS = 4  # Between its heartbeats.
+_TRANSFER_SECONDS = 64  # In place of that, for a large payload: no heartbeat is sent while it is on its way.
 _PAUSE_SECONDS = 0.5
 
 
@@ -63,15 +66,15 @@ class Link:
             raise Unreachable(str(error)) from error
         return sorted({poller.identity for poller in found.pollers})
 
-    async def statuses(self, workers: list[str], *, stragglers: float | None = None) -> list[Status]:
-        """Of the *workers* that answer. Once one has, the others get *stragglers* more seconds."""
+    async def statuses(self, workers: list[str], *, limit: float | None, stragglers: float) -> list[Status]:
+        """Of the *workers* that answer within *limit*. Once one has, the others get *stragglers* more seconds."""
         found: list[Status] = []
-        deadline = asyncio.timeout(None)
+        deadline = asyncio.timeout(limit)
 
         async def hear(worker: str) -> None:
             with suppress(Silent, Unreachable, ToolError):
                 found.append(loads((await self.ask(worker, "status", {})).decode()))
-                if stragglers is not None and deadline.when() is None:
+                if len(found) == 1 and not deadline.expired():
                     deadline.reschedule(asyncio.get_running_loop().time() + stragglers)
 
         with suppress(TimeoutError):
@@ -81,18 +84,24 @@ class Link:
 
     async def online(self) -> list[Status]:
         try:
-            async with asyncio.timeout(4 * ANSWER_SECONDS):
-                return await self.statuses(await self.workers())
+            async with asyncio.timeout(4 * _ROLL_CALL_SECONDS):
+                return await self.statuses(
+                    await self.workers(), limit=_ROLL_CALL_SECONDS, stragglers=_ROLL_CALL_SECONDS / 2
+                )
         except (Unreachable, TimeoutError) as error:
             raise ToolError("TEMPORAL_UNAVAILABLE", self.explain(error)) from error
 
-    async def ask(self, worker: str, topic: str, question: Mapping[str, Any]) -> bytes:
-        """Ask once. It raises `Silent`, `Unreachable`, or the worker's refusal as a `ToolError`."""
-        kind, body = await self._exchange(worker, topic, question)
+    async def ask(self, worker: str, topic: str, question: Mapping[str, Any], quiet: float = _QUIET_SECONDS) -> bytes:
+        """Ask once. It raises `Silent`, `Unreachable`, or the worker's refusal as a `ToolError`.
+
+        A worker that has taken the question may be *quiet* for that many seconds.
+        """
+        kind, body = await self._exchange(worker, topic, question, quiet)
         if kind == messages.IN_PARTS:
             header, whole = loads(body.decode()), bytearray()
             while len(whole) < header["bytes"]:
-                whole += (await self._exchange(worker, "part", {"name": header["name"], "offset": len(whole)}))[1]
+                part = {"name": header["name"], "offset": len(whole)}
+                whole += (await self._exchange(worker, "part", part, _TRANSFER_SECONDS))[1]
             return bytes(whole)
         return body
 
@@ -103,21 +112,26 @@ class Link:
 
         Time without Temporal does not count, since it says nothing about the worker.
         """
+        quiet = _TRANSFER_SECONDS if topic == "chunk" else _QUIET_SECONDS
         while True:
             begun = time.monotonic()
             try:
-                return await self.ask(worker, topic, question)
+                return await self.ask(worker, topic, question, quiet)
             except Unreachable:
                 tell("waiting for Temporal")
-            except Silent:
+            except Silent as silence:
                 # The question may have been in good hands for most of that time.
-                patience -= min(time.monotonic() - begun, ANSWER_SECONDS) + _PAUSE_SECONDS
+                patience -= min(time.monotonic() - begun, max(quiet, _QUEUE_SECONDS)) + _PAUSE_SECONDS
                 if patience <= 0:
                     raise
+                if not silence.unheard:  # The link may only be slow.
+                    quiet = min(2 * quiet, _TRANSFER_SECONDS)
                 tell(f"waiting for the worker {worker}")
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _exchange(self, worker: str, topic: str, question: Mapping[str, Any]) -> tuple[bytes, bytes]:
+    async def _exchange(
+        self, worker: str, topic: str, question: Mapping[str, Any], quiet: float
+    ) -> tuple[bytes, bytes]:
         client = await self._connected()
         try:
             reply: bytes = await client.execute_activity(
@@ -125,8 +139,8 @@ class Link:
                 dumps([topic, question]).encode(),
                 id=f"hostbus-{topic}-{uuid.uuid4()}",
                 task_queue=messages.queue_of(worker),
-                schedule_to_start_timeout=timedelta(seconds=ANSWER_SECONDS),
-                heartbeat_timeout=timedelta(seconds=ANSWER_SECONDS),
+                schedule_to_start_timeout=timedelta(seconds=_QUEUE_SECONDS),
+                heartbeat_timeout=timedelta(seconds=quiet),
                 start_to_close_timeout=timedelta(hours=1),
                 retry_policy=RetryPolicy(maximum_attempts=1),  # So a question that timed out in its queue is unheard.
             )

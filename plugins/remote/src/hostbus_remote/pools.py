@@ -14,7 +14,9 @@ from .link import Link
 from .messages import Status, node_of
 
 _FRESH_SECONDS = 2  # A burst of requests shares one look at the pool.
-_STRAGGLER_SECONDS = 0.3  # Temporal goes on listing a dead worker for minutes.
+_LOOK_SECONDS = 8
+_STRAGGLER_SECONDS = 1.5
+_ABSENTEE_SECONDS = 0.2  # Once one has been missed: Temporal goes on listing a dead worker for minutes.
 _PAUSE_SECONDS = 0.25
 
 
@@ -24,6 +26,7 @@ class Pool:
         self._node = node
         self._members: list[Status] = []
         self._stale_at = 0.0
+        self._stragglers = _STRAGGLER_SECONDS
         self._ours: Counter[str] = Counter()
         self._others: dict[str, int] = {}
         self._looking = asyncio.Lock()
@@ -69,7 +72,8 @@ class Pool:
         try:
             workers = [worker for worker in await self._link.workers() if node_of(worker) == self._node]
             self._outage = None
-            self._members = await self._link.statuses(workers, stragglers=_STRAGGLER_SECONDS)
+            self._members = await self._link.statuses(workers, limit=_LOOK_SECONDS, stragglers=self._stragglers)
+            self._stragglers = _ABSENTEE_SECONDS if len(self._members) < len(workers) else _STRAGGLER_SECONDS
         except Unreachable as error:
             self._outage = error
         self._others = {each["worker"]: max(0, each["requests"] - self._ours[each["worker"]]) for each in self._members}
