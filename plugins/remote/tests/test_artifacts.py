@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hostbus import ToolError
 from hostbus.strict_json import dumps
 from hostbus_remote.landing import Landing
 from hostbus_remote.placement import Placement
 from hostbus_remote.places import denial, matching
 from hostbus_remote.settings import ArtifactPolicy
+from hostbus_remote.shelf import Shelf
 from kit import code
 
 from .machines import peak_mib
@@ -80,6 +82,14 @@ async def test_the_worker_keeps_what_its_root_sandbox_and_policy_keep(big, calle
     assert (landed, sorted(skipped)) == ([], sorted([*names, "vault/*"]))
     assert "no file matches it" not in [skipped[name] for name in names]
     assert not (tmp_path / "artifacts").exists()
+
+
+async def test_the_sandbox_keeps_a_file_on_a_worker_without_file_tools(open_session, tmp_path):
+    session = await open_session({"plugins": {"sandbox": {"hidden": ["gold"]}}})
+    (tmp_path / "gold").write_text("secret")
+
+    with pytest.raises(ToolError, match="hidden by the sandbox"):
+        await Shelf(session).chunk("gold", 0)
 
 
 async def test_files_land_only_where_the_caller_may_write(big, caller, tmp_path):
