@@ -1,21 +1,16 @@
-"""Time a durable handler call over MCP stdio, beside FastMCP and the bare SDK, whose calls are not durable.
+"""A durable handler call over MCP stdio, beside FastMCP and the bare SDK, whose calls are not durable."""
 
-Run it as `python benchmarks/mcp_stdio.py --peers PYTHON`, where PYTHON is an interpreter that has `fastmcp`.
-"""
-
-import argparse
 import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-SECONDS = 1.5
+from measuring import SECONDS, Figures
+
 PEER = """
 from {module} import {kind}
 server = {kind}("peer")
@@ -30,9 +25,12 @@ from hostbus_bus import handler
 @handler
 async def add(a: int, b: int) -> int:
     return a + b
+@handler
+async def echo(value: str) -> str:
+    return value
 @hookimpl
 def hostbus_register_handlers():
-    return [add]
+    return [add, echo]
 """
 POLICY = """
 from hostbus import hookimpl
@@ -69,7 +67,14 @@ class Driver:
         self._send({"method": "notifications/initialized"})
 
     def _send(self, message: dict[str, Any]) -> None:
-        os.write(self._requests.fileno(), json.dumps(message | {"jsonrpc": "2.0"}).encode() + b"\n")
+        self._requests.write(json.dumps(message | {"jsonrpc": "2.0"}).encode() + b"\n")
+        self._requests.flush()
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        self._send(
+            {"id": next(self._numbers), "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+        )
+        return json.loads(self._replies.readline())["result"]
 
     def ask(self) -> None:
         number = next(self._numbers)
@@ -94,61 +99,28 @@ class Driver:
         return (answered + in_flight - 1) / (time.perf_counter() - begun)
 
 
-def measure(command: list[str], folder: Path) -> dict[str, float]:
-    env = os.environ | {"PYTHONPATH": str(folder), "HOSTBUS_HOME": str(folder / "home")}
-    begun = time.perf_counter()
-    with subprocess.Popen(
-        command, cwd=folder / "work", env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as server:
-        driver = Driver(server)
-        driver.ask()
-        driver.check()
-        first = (time.perf_counter() - begun) * 1e3
-        driver.rate(1, 0.2)
-        return {"first result, ms": first, "one at a time, /s": driver.rate(1), "64 in flight, /s": driver.rate(64)}
+def measure(*command: str) -> Figures:
+    """A first server fills the caches and makes the store. The second is timed."""
+    for seconds in (0.01, SECONDS):
+        begun = time.perf_counter()
+        with subprocess.Popen([sys.executable, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            driver = Driver(server)
+            driver.ask()
+            driver.check()
+            first = (time.perf_counter() - begun) * 1e6
+            driver.rate(1, seconds / 5)
+            figures = {"first": first, "one": 1e6 / driver.rate(1, seconds), "many": 1e6 / driver.rate(64, seconds)}
+    return figures
 
 
-def sync_microseconds(folder: Path) -> float:
-    """What the disk takes to make a small write durable. A lone call of ours does it twice, and no peer does."""
-    samples = []
-    with (folder / "synced").open("wb", buffering=0) as file:
-        for _ in range(200):
-            begun = time.perf_counter()
-            file.write(bytes(4096))
-            os.fsync(file.fileno())
-            samples.append(time.perf_counter() - begun)
-    return statistics.mean(samples) * 1e6
+async def ours() -> Figures:
+    os.environ["PYTHONPATH"] = str(Path.cwd())
+    return measure("-P", "-m", "hostbus", "mcp", "--preset", str(install_plugins(Path.cwd())))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", required=True, metavar="PYTHON", type=os.path.abspath)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    quiet = ', show_banner=False, log_level="ERROR"'
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "work").mkdir()
-        commands = {
-            "hostbus": [sys.executable, "-P", "-m", "hostbus", "mcp", "--preset", str(install_plugins(folder))],
-            "FastMCP": [options.peers, "-c", PEER.format(module="fastmcp", kind="FastMCP", quiet=quiet)],
-            "SDK": [options.peers, "-c", PEER.format(module="mcp.server", kind="MCPServer", quiet="")],
-        }
-        rounds = [
-            {server: measure(command, folder) for server, command in commands.items()}
-            for _ in range(options.rounds + 1)
-        ]
-        print(f"{'one fsync, µs':20}{sync_microseconds(folder):.0f}")
-    del rounds[0]  # It filled caches, and made the store.
-    for figure in rounds[0]["hostbus"]:
-        medians = (f"{server} {statistics.median(each[server][figure] for each in rounds):.0f}" for server in commands)
-        ratios = (
-            f"{statistics.median(each['hostbus'][figure] / each[peer][figure] for each in rounds):.2f}x {peer}"
-            for peer in ("FastMCP", "SDK")
-        )
-        print(f"{figure:20}{', '.join(medians)}: {', '.join(ratios)}")
-    print("Targets: one at a time at least 1x FastMCP; the first result within 1.3x SDK.")
+async def fastmcp() -> Figures:
+    return measure("-c", PEER.format(module="fastmcp", kind="FastMCP", quiet=', show_banner=False, log_level="ERROR"'))
 
 
-if __name__ == "__main__":
-    main()
+async def sdk() -> Figures:
+    return measure("-c", PEER.format(module="mcp.server", kind="MCPServer", quiet=""))

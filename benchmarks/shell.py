@@ -1,18 +1,14 @@
-"""Time `bash` beside its floors: `true` beside bare bubblewrap, and 1 GB of output beside `cat` to a file.
+"""`bash` beside its floors: `true` beside bare bubblewrap, and 1 GB of output beside `cat` to a file."""
 
-Run it as `python benchmarks/shell.py`. It needs bubblewrap, git and 2 GB of free disk.
-"""
-
-import argparse
-import asyncio
 import os
 import re
 import statistics
 import subprocess
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+
+from calls import session_with
+from measuring import Figures
 
 import hostbus
 from hostbus_sandbox import sandbox_of
@@ -51,15 +47,15 @@ def timing_bash(session: hostbus.Session, command: str, check: Callable[[str], b
     return timer
 
 
-async def time_true(session: hostbus.Session, rounds: int) -> None:
+async def time_true(session: hostbus.Session) -> Figures:
     async def bubblewrap() -> float:
         with await sandbox_of(session.host).launch(session, ["bash", "-c", "true"]) as launch:
             started = time.perf_counter()
             subprocess.run(launch.argv, env=launch.env, pass_fds=launch.fds, check=True)
             return time.perf_counter() - started
 
-    ours, floor = await medians(rounds, timing_bash(session, "true", lambda output: not output), bubblewrap)
-    print(f"true    bash {ours * 1e3:.1f} ms, bubblewrap {floor * 1e3:.1f} ms: {ours / floor:.2f}x (target 1.75x)")
+    ours, floor = await medians(100, timing_bash(session, "true", lambda output: not output), bubblewrap)
+    return {"true": ours * 1e6, "bubblewrap": floor * 1e6}
 
 
 async def peak_memory(session: hostbus.Session) -> float:
@@ -70,7 +66,7 @@ async def peak_memory(session: hostbus.Session) -> float:
     return (host + supervisor) / 1024
 
 
-async def time_gigabyte(session: hostbus.Session, rounds: int) -> None:
+async def time_gigabyte(session: hostbus.Session) -> Figures:
     source, copy = session.workspace / "source", session.workspace / "copy"
     with source.open("wb") as file:
         for _ in range(GIGABYTE // 10**6):
@@ -91,34 +87,12 @@ async def time_gigabyte(session: hostbus.Session, rounds: int) -> None:
         return len(head) + int(left_out) + len(tail) == GIGABYTE
 
     before = await peak_memory(session)
-    ours, floor = await medians(rounds, timing_bash(session, "cat source", accounts_for_all), cat)
-    print(f"1 GB    bash {ours:.2f} s, cat to a file {floor:.2f} s: {ours / floor:.2f}x (target 1.5x)")
-    print(
-        f"memory  {await peak_memory(session) - before:.1f} MiB more than for `true`, with the supervisor (target 30)"
-    )
+    ours, floor = await medians(2, timing_bash(session, "cat source", accounts_for_all), cat)
+    return {"gigabyte": ours * 1e6, "cat": floor * 1e6, "kib": (await peak_memory(session) - before) * 1024}
 
 
-async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=300, help="runs of `true`")
-    parser.add_argument("--large-rounds", type=int, default=5, help="runs of 1 GB; 0 leaves them out")
-    parser.add_argument("--workspace", type=Path, help="where to run `true`; a new repository by default")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        subprocess.run(["git", "init", "--quiet", folder / "workspace"], check=True)
-        (preset := folder / "preset.yaml").write_text("plugins: {bus: true, sandbox: true, shell: true}")
-        async with hostbus.open_host(
-            preset,
-            home=folder / "home",
-            workspace=options.workspace or folder / "workspace",
-            plugins=[Lenient(), Lenient()],  # With the shell's own, three policy hooks.
-        ) as host:
-            session = await host.session()
-            await time_true(session, options.rounds)
-            if options.large_rounds and not options.workspace:
-                await time_gigabyte(session, options.large_rounds)
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+async def commands() -> Figures:
+    """It needs bubblewrap, git and 2 GB of free disk."""
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    async with session_with(rule=Lenient, plugins={"bus": True, "sandbox": True, "shell": True}) as session:
+        return await time_true(session) | await time_gigabyte(session)

@@ -195,9 +195,7 @@ def check() -> list[str]:
     faults += [
         f"{count} calls ended with {code}" for code, count in results.items() if code not in ("ok", "INTERRUPTED")
     ]
-    print(
-        f"{len(starts)} effects, {len(acknowledged)} acknowledgements, {recoveries} recoveries, results: {dict(results)}"
-    )
+    print(f"{len(starts)} effects, {len(acknowledged)} answers, {recoveries} recoveries, results: {dict(results)}")
     return faults
 
 

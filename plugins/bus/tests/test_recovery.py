@@ -2,6 +2,7 @@
 
 import asyncio
 
+import attrs
 import pytest
 
 import hostbus
@@ -184,6 +185,10 @@ async def test_a_host_without_the_handler_leaves_recoverable_work_alone(open_ses
 
     with pytest.raises(hostbus.Postponed, match="no handler deploy"):
         await (await open_session(bus_preset(), session="s")).resume()
+
+    other = await open_session(bus_preset(), plugins=[plugin(attrs.evolve(deploy, variant="remote"))], session="s")
+    with pytest.raises(hostbus.Postponed, match="no handler deploy"):
+        await other.resume()
 
     session = await open_session(bus_preset(), plugins=[plugin(deploy)], session="s")
     await session.resume()

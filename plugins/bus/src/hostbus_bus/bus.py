@@ -190,8 +190,8 @@ class Bus:
             )
         session, host = call.session, self.host
         identity = (session.number, message.request_id, work.tool, digest, call.id, message.id or None)
-        recoverable = int(bool(handler and handler.recovery))
-        record = Record(*identity, host.preset.name, str(session.workspace), recoverable, host.store.owners.mine)
+        traits = (int(handler.recovery is not None), handler.variant) if handler else (0, "")
+        record = Record(*identity, host.preset.name, str(session.workspace), *traits, host.store.owners.mine)
         run = self.enter(record, work, handler, bound, force=False)
         if parent:
             self._slots.wait_for(parent.ticket, run.ticket)

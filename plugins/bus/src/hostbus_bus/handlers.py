@@ -69,6 +69,7 @@ class Handler:
     input_error: str | Callable[[Mapping[str, Any]], str] = "INVALID_INPUT"
     read_only: bool = False
     exclusive: bool = False
+    variant: str = ""  # Tells implementations of one name apart, so that none takes up what another was given.
 
     def recover[F: Callable[..., Any]](self, function: F) -> F:
         """Decorate the function that takes over after a crash. It has the handler's parameters."""

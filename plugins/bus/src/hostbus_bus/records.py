@@ -26,6 +26,7 @@ MIGRATIONS = [
         preset TEXT NOT NULL,
         workspace TEXT NOT NULL,
         recoverable INTEGER NOT NULL,
+        variant TEXT NOT NULL,
         owner TEXT,
         created REAL NOT NULL,
         state TEXT NOT NULL,
@@ -89,6 +90,7 @@ class Record:
     preset: str
     workspace: str
     recoverable: int
+    variant: str
     owner: str | None
     created: float = attrs.Factory(time.time)
     number: int = 0
@@ -183,11 +185,12 @@ def admit(db: Connection, record: Record, started: float | None) -> int | None:
     """Add *record*, running if *started*. Returns its number, or `None` if another process has added the same key."""
     state = ("running", 1, started) if started else ("queued", 0, None)
     identity = (record.session, record.id, record.handler, record.digest, record.call_id, record.message_id or "")
+    origin = (record.preset, record.workspace, record.recoverable, record.variant)
     added = db.execute(
         """INSERT INTO bus_requests (session, id, handler, digest, call_id, message_id, preset, workspace, recoverable,
-                                     owner, created, state, sequence, started)
-           VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-        (*identity, record.preset, record.workspace, record.recoverable, record.owner, record.created, *state),
+                                     variant, owner, created, state, sequence, started)
+           VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        (*identity, *origin, record.owner, record.created, *state),
     )
     return added.lastrowid if added.rowcount else None
 

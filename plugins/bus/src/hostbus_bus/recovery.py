@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 async def take_over(bus: Bus, session: Session, record: Record, work: Call | None = None) -> Run:
     """Try to become the owner of an orphan. *work* is the handler's call, if that has just passed the policy."""
     handler, bound = bus.handlers.get(record.handler), None
+    if handler and handler.variant != record.variant:
+        handler = None
     authorized, work = work is not None, work or work_of(session, record)
     if str(session.workspace) != record.workspace:  # The work was asked for there, and must not land elsewhere.
         work = attrs.evolve(work, session=copy.copy(session))
@@ -27,13 +29,14 @@ async def take_over(bus: Bus, session: Session, record: Record, work: Call | Non
     obstacle = await _unwanted_step(bus, session, record)
     if obstacle is None and (record.state == "queued" or (handler.recovery if handler else record.recoverable)):
         if handler is None and not record.cancel_requested:
+            wanted = f"{record.variant} handler {record.handler}".strip()
             raise Postponed(
                 "UNKNOWN_HANDLER",
-                f"The request {record.id} was left as it is, because this host has no handler {record.handler}. Take "
+                f"The request {record.id} was left as it is, because this host has no {wanted}. Take "
                 f"it up from a program that has it, with the preset {record.preset}, or end it: `hostbus jobs cancel`.",
             )
         try:
-            bound = bus.offered(record.handler).bind(work.arguments)
+            bound = handler and bus.offered(record.handler).bind(work.arguments)
             if not authorized:
                 await bus.host.policy.authorize(work)
         except Postponed:
