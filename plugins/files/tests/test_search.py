@@ -134,3 +134,21 @@ async def test_without_ripgrep_the_remedy_is_named_and_a_copy_in_the_workspace_i
 
     assert "apt install ripgrep" in error.message
     assert await doctor.all(host=tools.session.host) == [[error.message]]
+
+
+async def test_ripgrep_in_another_writable_folder_is_passed_over(open_tools, lay, home, monkeypatch):
+    lay({"a": "hit\n"})
+    (planted := home / "rg").write_text("#!/bin/sh\n")
+    planted.chmod(0o755)
+    monkeypatch.setenv("PATH", str(home), prepend=":")
+    tools = await open_tools(sandbox={"writable": [str(home)]})
+
+    assert await tools.grep(pattern="hit") == "a:1:hit"
+
+
+async def test_files_in_the_sessions_tmp_are_named_as_commands_know_them(tools, tmp_path):
+    path = f"/tmp/{tmp_path.name}.py"
+
+    assert await tools.write(file_path=path, content="hit") == f"Created {path}: 3 bytes."
+    assert await tools.glob(pattern="*.py", path="/tmp") == path
+    assert await tools.grep(pattern="hit", path="/tmp") == f"{path}:1:hit"

@@ -351,3 +351,33 @@ def test_the_resolver_agrees_with_realpath(tmp_path):
     for _ in range(2000):
         path = "/".join([str(tmp_path), *chance.choices(["a", "b", "c", "d", "..", ".", ""], k=chance.randrange(6))])
         assert resolver.real(path) == os.path.realpath(path)
+
+
+async def test_the_environment_that_runs_the_host_is_writable_only_where_packages_can_be_fetched(
+    sandboxed, tmp_path, monkeypatch
+):
+    (library := tmp_path / ".venv/lib").mkdir(parents=True)
+    (library / "supervisor.py").write_text("pass")
+    monkeypatch.setattr(sys, "prefix", str(library.parent))
+    session = await sandboxed([plugin(approve=lambda: True)])
+
+    await assert_unwritable(session, library / "supervisor.py", library / "new.pth")
+    assert (await bash(session, "mv .venv moved"))["exit_code"] == 1
+    await works(session, "mkdir other && touch other/file")
+    await bash(session, "touch .venv/lib/approved", access="network")
+    await works(await sandboxed(writable=[".venv"]), "touch .venv/lib/named")
+    assert {path.name for path in library.iterdir()} == {"supervisor.py", "approved", "named"}
+
+
+async def test_a_workspace_that_is_itself_the_environment_stays_writable(sandboxed, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+
+    await works(await sandboxed(), "touch made")
+
+    assert (tmp_path / "made").exists()
+
+
+async def test_a_home_folder_in_the_machines_tmp_is_seen_without_its_credentials(sandboxed, user_home):
+    (user_home / ".netrc").write_text("SECRET")
+
+    assert await works(await sandboxed(readable=[]), "cat ~/.netrc 2> /dev/null; git config user.name") == "Tester\n"

@@ -19,7 +19,7 @@ _UNREADABLE = "\ufffd"
 
 @attrs.frozen
 class Current:
-    """A file as it is now. `content` is `None` if there is none."""
+    """A file as it is now. `path` is for messages, and `content` is `None` if there is none."""
 
     path: Path
     content: bytes | None

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 import attrs
 
 from hostbus import Ask, Call, Deny, Host, Tool, hookimpl, tool
+from hostbus_sandbox import sandbox_of
 
 from . import access, history, ripgrep
 from .reading import Reader
@@ -46,4 +47,4 @@ class Files:
     @hookimpl
     async def hostbus_doctor(self, host: Host) -> list[str]:
         searches = host.tools.get("glob") or host.tools.get("grep")
-        return [ripgrep.MISSING] if searches and not ripgrep.find_program(host.workspace) else []
+        return [ripgrep.MISSING] if searches and not sandbox_of(host).find_program("rg", host.workspace) else []

@@ -1,32 +1,19 @@
 """Finding and running ripgrep."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from pathlib import Path
-lazy import shutil
 
 import attrs
 
 from hostbus import ToolError
 
 MISSING = (
-    "glob and grep need ripgrep (rg), which is not on PATH outside the workspace. Install it with "
+    "glob and grep need ripgrep (rg), which is not on PATH outside the writable folders. Install it with "
     "`apt install ripgrep` or `brew install ripgrep`."
 )
 _MAX_RECORD_BYTES = 8192
-
-
-def find_program(workspace: Path) -> str | None:
-    """ripgrep runs outside the sandbox, so a copy that a command could have put on PATH is passed over."""
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        found = shutil.which("rg", path=folder)
-        if found and not any(
-            each.is_relative_to(workspace) for each in (Path(folder).resolve(), Path(found).resolve())
-        ):
-            return found
-    return None
 
 
 @attrs.define

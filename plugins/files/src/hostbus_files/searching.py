@@ -13,10 +13,11 @@ import attrs
 
 from hostbus import Bounds, Call, ToolError
 from hostbus.strict_json import byte_size, dumps
+from hostbus_sandbox import sandbox_of
 
 from . import disk
 from .access import Access, Target
-from .ripgrep import MISSING, Ripgrep, find_program
+from .ripgrep import MISSING, Ripgrep
 from .text import PAGE_BYTES
 from .walking import names_under
 
@@ -55,7 +56,7 @@ class Searcher:
             for file in filter(disk.is_file, _visible(target, names)):
                 yield _shown(target, file)
 
-        async with self._ripgrep(target) as rg:
+        async with self._ripgrep(call) as rg:
             if disk.is_file(target.path):
                 raise ToolError("INVALID_INPUT", f"{target.path} is a file. Give a folder as `path`.")
             page = await _page(lines(await names_under(rg, target, pattern, hidden)), offset, limit)
@@ -84,7 +85,7 @@ class Searcher:
         flags = {"--ignore-case": ignore_case, "--fixed-strings": literal, "--multiline": multiline}
         search = ["--crlf", *(flag for flag, is_on in flags.items() if is_on), f"--regexp={pattern}"]
         options = [*search, *_OUTPUT_OPTIONS[output], *([f"--context={context}"] if context else [])]
-        async with self._ripgrep(target) as rg:
+        async with self._ripgrep(call) as rg:
             if target.path.is_dir():
                 files: Iterable[Path] = _visible(target, await names_under(rg, target, glob, hidden, search))
             else:
@@ -115,10 +116,10 @@ class Searcher:
                             yield names[int(parts[1])] + parts[2].removesuffix(b"\r").decode(errors="replace")
 
     @asynccontextmanager
-    async def _ripgrep(self, target: Target) -> AsyncIterator[Ripgrep]:
-        if not (program := find_program(target.boundary.workspace)):
+    async def _ripgrep(self, call: Call) -> AsyncIterator[Ripgrep]:
+        if not (program := sandbox_of(call.session.host).find_program("rg", call.session.workspace)):
             raise ToolError("RIPGREP_MISSING", MISSING)
-        with disk.explained(target.path):
+        with disk.explained(self.access.target(call).path):
             try:
                 async with asyncio.timeout(self.timeout):
                     yield Ripgrep(program)
@@ -134,7 +135,8 @@ def _visible(target: Target, names: list[bytes]) -> Iterator[Path]:
 
 def _shown(target: Target, file: Path) -> str:
     """A name that the other tools take, on one line."""
-    name = bytes(file).removeprefix(bytes(target.boundary.workspace) + b"/").decode(errors="replace")
+    boundary = target.boundary
+    name = bytes(boundary.name_of(file)).removeprefix(bytes(boundary.workspace) + b"/").decode(errors="replace")
     return dumps(name) if "\n" in name else name
 
 

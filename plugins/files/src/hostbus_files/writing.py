@@ -15,7 +15,7 @@ from filelock import FileLock
 from hostbus import Call, Host, Signature, Tool, ToolError, in_thread
 
 from . import diffs, disk, history, plans, text
-from .access import Access
+from .access import Access, Target
 from .plans import Current, Plan
 
 PLANNERS: Mapping[str, Callable[..., Plan]] = {
@@ -50,21 +50,22 @@ class Writer:
 
     async def preview(self, call: Call) -> str:
         try:
-            prepared = await _prepare(call, (await self.access.judged(call)).path, call.arguments)
+            prepared = await _prepare(call, await self.access.judged(call), call.arguments)
         except ToolError as error:
             return f"As the file is now, this would fail: {error.message}"
         current = prepared.current
         return await in_thread(partial(diffs.unified, current.path, current.content, prepared.plan.content))
 
     async def _run(self, call: Call, arguments: Mapping[str, Any]) -> str:
-        session, path = call.session, self.access.target(call).path
+        target = self.access.target(call)
+        session, path = call.session, target.path
         async with self._turn:
-            prepared = await _prepare(call, path, arguments)
+            prepared = await _prepare(call, target, arguments)
             before, after, summary = prepared.current.content, prepared.plan.content, prepared.plan.summary
             version = await in_thread(partial(history.version_of, after))
             kept = None
             if before == after:
-                summary = f"{path} already had this content, so nothing was changed."
+                summary = f"{prepared.current.path} already had this content, so nothing was changed."
             else:
                 if after is not None and version and not prepared.used_undo:
                     # Before the change, so that no crash leaves a change that cannot be undone.
@@ -83,11 +84,13 @@ class Writer:
         return summary
 
 
-async def _prepare(call: Call, path: Path, arguments: Mapping[str, Any]) -> _Prepared:
+async def _prepare(call: Call, target: Target, arguments: Mapping[str, Any]) -> _Prepared:
+    path = target.path
     content, status, version = await in_thread(partial(_load, path))
     number = history.undo_numbers(call.session, path).get(version or b"") if call.tool == "undo_edit" else None
     changed = history.last_seen(call.session, path) not in (None, version)
-    current = Current(path, content, changed, history.undo_at(call.session, number) if number else None)
+    undo = history.undo_at(call.session, number) if number else None
+    current = Current(target.boundary.name_of(path), content, changed, undo)
     return _Prepared(current, status, await in_thread(partial(PLANNERS[call.tool], current, **arguments)), number)
 
 

@@ -50,8 +50,7 @@ def _real(path: str, session: Session) -> str:
     if named.is_relative_to(session.workspace) or "sandbox" not in session.host.hooks.plugins:
         return realpath(named)
     boundary = boundary_of(session)
-    found = boundary.locate(path)
-    return str("/tmp" / found.relative_to(boundary.temporary) if found.is_relative_to(boundary.temporary) else found)
+    return str(boundary.name_of(boundary.locate(path)))
 
 
 def _anchored(pattern: str, workspace: Path) -> set[str]:

@@ -36,7 +36,7 @@ class Boundary:
 
     @cached_property
     def protected(self) -> tuple[Path, ...]:
-        """The presets, git hooks and git configuration in writable folders, whether or not they exist."""
+        """The host's presets and Python, and git's hooks and configuration, in writable folders, present or not."""
         return tuple(as_path(path) for path in self._controls[0] if self.is_in_writable_folder(path))
 
     @cached_property
@@ -70,8 +70,14 @@ class Boundary:
         if not self.is_in_writable_folder(path):
             return f"{path} is outside the workspace {self.workspace}"
         if is_control_by_name(path) or depth_of_nearest(path, self.protected):
-            return f"{path} is protected: presets, git hooks and git's configuration are for the user to change"
+            controls = "hostbus's presets and Python environment, and git's hooks and configuration"
+            return f"{path} is protected: {controls}, are for the user to change"
         return None
+
+    def name_of(self, path: Path) -> Path:
+        """What a command calls the real *path*."""
+        is_mapped = self.mode != "full-access" and is_within(path, self.temporary)
+        return TMP / path.relative_to(self.temporary) if is_mapped else path
 
     def locate(self, path: AnyPath) -> Path:
         """The real path of what a command calls *path*: relative to the workspace, and with the session's own /tmp.

@@ -15,7 +15,7 @@ _IN_HOME = """
     .local/share/keyrings .local/share/python_keyring .local/share/uv/credentials .local/share/opencode/auth.json
     .bash_history .zsh_history Library/Keychains
 """
-_IN_CONFIG = "gh glab-cli hub gcloud op rclone sops github-copilot git/credentials google-chrome chromium"
+_IN_CONFIG = "gh glab-cli hub gcloud op rclone sops temporalio github-copilot git/credentials google-chrome chromium"
 # /proc has the host's environment, and /run the sockets of services that would act for a command.
 _OF_SYSTEM = """
     /proc /dev /run /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssl/private

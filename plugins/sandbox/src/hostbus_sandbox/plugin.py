@@ -3,6 +3,7 @@
 # ruff: noqa: PTH111
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from hostbus import Host, Session, ToolError, hookimpl
 from .boundary import Boundary, Mode
 from .git import GitSurvey, enclosing_trees, shared_folder
 from .launch import Backend, Hookspecs, Launch
-from .paths import Resolver, as_path, depth_of_nearest, is_within
+from .paths import Resolver, as_path, depth_of_nearest, is_within, real, trusted_program
 from .places import TMP, secret_places
 lazy from .bubblewrap import Bubblewrap
 lazy from .environment import environment
@@ -105,24 +106,32 @@ class Sandbox:
         own = self._own_folders(workspace)
         needed = [path for path in _granted(_needed_in_tmp(workspace), own) if not depth_of_nearest(path, hidden)]
         named = _granted([*_absolute(self.readable, workspace), *map(str, readable)], own)
+        network = self.network or access == "network"
         return Boundary(
             mode=self.mode,
             workspace=workspace,
             temporary=temporary,
-            network=self.network or access == "network",
+            network=network,
             hidden=hidden,
             readable=(*own, *needed, *named),
             writable=own if self.mode == "workspace-write" else (),
-            find_controls=partial(self._controls, host, workspace, own),
+            find_controls=partial(self._controls, host, workspace, own, network),
         )
+
+    def find_program(self, name: str, workspace: Path) -> str | None:
+        """A program to run outside the sandbox: from the PATH, but not from where a command could have put it."""
+        return trusted_program(name, self._own_folders(workspace))
 
     def _own_folders(self, workspace: Path) -> tuple[Path, ...]:
         named = list(_absolute(self.writable, workspace))
         shared = shared_folder(workspace)
         return (workspace, *([shared] if shared else []), *_granted(named, (workspace, *named)))
 
-    def _controls(self, host: Host, workspace: Path, own: tuple[Path, ...]) -> Iterator[str]:
+    def _controls(self, host: Host, workspace: Path, own: tuple[Path, ...], network: bool) -> Iterator[str]:
         yield from map(str, host.controls)
+        # The host loads code from its Python as it runs, and any `.pth` file there is run, so only the whole will do.
+        if not network:  # With the network, installing packages is ordinary work.
+            yield from (prefix for prefix in {sys.prefix, sys.base_prefix} if real(prefix) not in own)
         yield str(presets := host.home / "presets")
         yield from map(str, presets.iterdir() if presets.is_dir() else ())
         if workspace not in self._surveys:
@@ -144,9 +153,9 @@ def _granted(paths: Iterable[str], writable: Sequence[str | Path]) -> Iterator[P
 
 
 def _needed_in_tmp(workspace: Path) -> Iterator[str]:
-    """What ordinary work needs of the machine's /tmp: the repository round the workspace, and programs on the PATH."""
+    """What ordinary work needs of the machine's /tmp: the repository round the workspace, the home, and programs."""
     programs = (folder.removesuffix("/bin") for folder in os.get_exec_path())
-    for folder in (*enclosing_trees(str(workspace)), *programs):
+    for folder in (*enclosing_trees(str(workspace)), str(Path.home()), *programs):
         if is_within(folder, TMP) and as_path(folder) != TMP:
             yield folder
 

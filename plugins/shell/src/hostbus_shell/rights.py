@@ -52,7 +52,7 @@ class Rights:
         if self.mode == "read-only":
             files = "only /tmp is writable"
         else:
-            files = "the workspace and /tmp are writable, except for git's hooks and configuration, and presets"
+            files = "the workspace and /tmp are writable, except for git's hooks and config, and hostbus's own files"
         network = "" if self.network else " There is no network, and each command has a loopback of its own."
         return f"It runs in a sandbox: {files}. /tmp is private, and lasts from one command to the next.{network}"
 
