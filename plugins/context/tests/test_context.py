@@ -90,3 +90,13 @@ async def test_a_long_turn_is_compacted_into_histories_that_providers_accept(
     assert bool(refused) == (context_tokens > 4000)
     assert ("Read the 40 pages." in json.dumps(last), "page 0 " in json.dumps(last)) == (True, False)
     assert "Some pages were read." in json.dumps(server.requests[-1])  # Also after a restart.
+
+
+async def test_a_link_is_followed_unless_the_sandbox_hides_its_target(open_session, tmp_path):
+    (tmp_path / "notes").write_text("s3cret")
+    (tmp_path / "AGENTS.md").symlink_to("notes")
+    session = await open_session({"plugins": {"context": True, "sandbox": {"hidden": ["notes"]}}})
+
+    with pytest.raises(hostbus.ConfigError, match="which the sandbox hides"):
+        await session.run("go", model=ScriptedModel(["done"]))
+    assert (await system_prompt(open_session)).endswith("s3cret")

@@ -21,7 +21,7 @@ class Context:
 
     @hookimpl
     def hostbus_prompt(self, session: Session) -> str:
-        found = instructions(session.workspace, session.host.home) if self.agents_md else []
+        found = instructions(session) if self.agents_md else []
         return "\n\n".join([f"The workspace is {session.workspace}.", *found])
 
     @hookimpl

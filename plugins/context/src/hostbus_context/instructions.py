@@ -2,21 +2,25 @@
 
 from pathlib import Path
 
-from hostbus import ConfigError
+from hostbus import ConfigError, Session
+lazy from hostbus_sandbox import boundary_of
 
 FILE_NAME = "AGENTS.md"
 MAX_BYTES = 256 << 10
 
 
-def instructions(workspace: Path, home: Path) -> list[str]:
+def instructions(session: Session) -> list[str]:
     """The user's own, then the project's from its root down to the workspace, so that the nearest comes last."""
+    workspace = session.workspace
     root = next((folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists()), workspace)
     folders = [folder for folder in (*reversed(workspace.parents), workspace) if folder.is_relative_to(root)]
     paths = [path for folder in folders if (path := _file_in(folder))]
     for path in paths:
         if not path.resolve().is_relative_to(root):  # A cloned repository must not send the user's files to a model.
             raise ConfigError(f"{path} links to {path.resolve()}, outside the project. Replace it with a copy.")
-    texts = {path: _read(path) for path in filter(None, [_file_in(home), *paths])}
+        if path.is_symlink() and boundary_of(session).is_hidden(path.resolve()):  # A command could have made the link.
+            raise ConfigError(f"{path} links to {path.resolve()}, which the sandbox hides. Remove the link.")
+    texts = {path: _read(path) for path in filter(None, [_file_in(session.host.home), *paths])}
     return [f"Instructions from {path}:\n\n{text}" for path, text in texts.items() if text]
 
 
