@@ -260,7 +260,16 @@ def test_a_piped_chat_answers_before_its_input_ends_and_can_be_interrupted(serve
         assert process.wait(60) == 130
 
 
-def test_a_missing_model_is_reported_before_any_prompt(run_hostbus):
-    done = run_hostbus("chat")
+@pytest.mark.parametrize("options", [[], ["--session", "new"]])
+def test_a_missing_model_is_reported_before_any_prompt(run_hostbus, options):
+    done = run_hostbus("chat", *options)
 
     assert (done.returncode, "--model" in done.stderr) == (2, True)
+
+
+def test_closed_input_is_reported(serve, tmp_path):
+    serve()
+
+    done = subprocess.run(["sh", "-c", '"$@" <&-', "sh", *COMMAND], cwd=tmp_path, capture_output=True, text=True)
+
+    assert (done.returncode, "stdin or stdout is closed" in done.stderr) == (2, True)

@@ -23,6 +23,8 @@ async def chat(models: Sequence[str], preset: str | None, session_id: str | None
 
     You can type while it works. Ctrl-C cancels the turn, and Ctrl-D leaves. Piped input is one prompt a line.
     """
+    if not (sys.stdin and sys.stdout):
+        raise ConfigError("stdin or stdout is closed. Run the chat on a terminal, or pipe prompts to it.")
     preset = await preset_for(preset, session_id)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         display = Display(stream=True, calls=True)
@@ -40,5 +42,6 @@ async def _open(host: Host, session_id: str | None, models: Sequence[str]) -> Se
     for reference in models:
         await host.model(reference)
     session = await named_session(host, session_id)
+    await session.models(models)
     say(f"session {session.id}", err=True)
     return session
