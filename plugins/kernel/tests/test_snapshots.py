@@ -72,10 +72,45 @@ async def test_definitions_behave_as_if_there_had_been_no_restart(opened, run):
         assert await run.value(session, "bool(await glob(pattern='*'))") == "True"
 
 
+KINDS = [
+    (
+        "class Row(typing.NamedTuple):\n  a: int\n  b: str = 'x'\nrow = Row(1)",
+        "row, type(row) is Row, Row(2)._asdict()",
+    ),
+    ("class Form(typing.TypedDict):\n  a: int\nclass Plain:\n  a: int", "Form.__annotations__, Plain.__annotations__"),
+    ("def early(a: Undefined): return a", "early(1)"),
+    ("@functools.singledispatch\ndef kind(a): return 0\nkind.register(int, lambda a: 1)", "kind(1), kind('')"),
+    ("class Planet(enum.Enum):\n  A = 1, 2\n  def __init__(self, mass, _): self.mass = mass", "Planet.A.mass"),
+    ("class Fault(Exception):\n  def __init__(self, a, b): super().__init__(a + b)\nfault = Fault(1, 2)", "fault"),
+    (
+        "class Base:\n  keys = []\n  def __init_subclass__(cls, key): Base.keys += [key]\nclass Sub(Base, key=1): pass",
+        "type('Next', (Sub,), {}, key=2) and Base.keys.pop(), Base.keys",
+    ),
+    ("class Meta(type):\n  n = 0\n  def __init__(*_): Meta.n += 1\nclass Counted(metaclass=Meta): pass", "Meta.n"),
+    ("class Outer:\n  class Inner: pass", "Outer.Inner"),
+    ("type Many[T] = list[T]\ndef first[T](a: Many[T]): return a[0]", "first([1]), Many, len(first.__type_params__)"),
+    ("type Tree = list[Tree] | int\nclass Wood:\n  tree: Tree", "Wood.__annotations__, Tree.__value__"),
+    ("Id, NONE = typing.NewType('Id', int), sentinel('NONE')\nheld = [NONE]", "Id, held[0] is NONE"),
+]
+
+
+async def test_each_kind_of_definition_is_the_same_after_two_restarts(opened, run):
+    definitions, probes = zip(*KINDS, strict=True)
+    lazily = "lazy import wsgiref.util\nlazy from statistics import mean"
+    seen = []
+    for code in (("import enum, functools, typing", *definitions), (lazily,), ("wsgiref.util.FileWrapper, mean([1])",)):
+        async with opened() as session:
+            await run.value(session, "\n".join(code))
+            seen.append([await run.value(session, probe) for probe in probes])
+    assert seen[0] == seen[1] == seen[2]
+
+
 async def test_a_variable_that_does_not_load_spoils_no_other(opened, run, tmp_path):
     (tmp_path / "gone.py").write_text("class Thing: pass")
     async with opened() as session:
-        await run.value(session, "from gone import Thing\nthings = [Thing(), 'x' * 999]\nbig, x = 'y' * 2_000_000, 41")
+        await run.value(
+            session, "from gone import Thing\nthings = [Thing(), 'x' * 3**14]\nbig, x = 'y' * 2_000_000, 41"
+        )
     (tmp_path / "gone.py").unlink()
     async with opened() as session:
         cell = await run(session, "x + 1, len(big)")
@@ -160,6 +195,17 @@ async def test_a_killed_host_takes_its_kernel_and_the_cell_is_not_run_again(open
         assert (await session.call("eval", {"code": cell}, key="k")).error.code == "INTERRUPTED"
         assert "are lost" in (await run(session, "1"))["note"]
     assert (tmp_path / "marks").read_text() == "ran\n"
+
+
+async def test_a_guarded_path_is_put_back_after_the_host_is_killed(opened, tmp_path):
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    cell = "import time\nopen('.git/commondir', 'w').close()\ntime.sleep(60)"
+    command = [sys.executable, "-m", "hostbus", "call", "eval", "--preset", "code", f"code={cell}"]
+    with subprocess.Popen(command, cwd=tmp_path) as host:
+        await eventually((tmp_path / ".git/commondir").exists)
+        host.kill()
+    await eventually(lambda: list(tmp_path.glob(".git/commondir.blocked-*")))
+    assert not (tmp_path / ".git/commondir").exists()
 
 
 @given(

@@ -1,10 +1,12 @@
 """One kernel's process, in the sandbox, and its Jupyter client."""
 
 import asyncio
+import inspect
 import json
 import os
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -16,13 +18,14 @@ import zmq.asyncio
 from jupyter_client.asynchronous.client import AsyncKernelClient
 
 from hostbus import Session
-from hostbus_sandbox import Access, Guards, Sandbox
+from hostbus_sandbox import Access, Guards, Sandbox, restore
 
 from .bridge import Bridge
 from .inside.limits import MAX_MESSAGE_BYTES
 from .interpreter import installations
 
 _INSIDE = Path(__file__).parent / "inside"
+_WARDEN = Path(__file__).parent / "warden.py"
 _CHANNELS = ("shell_port", "control_port", "iopub_port", "stdin_port")
 _READ_BYTES = 1 << 16
 _BACKLOG_BYTES = 1 << 20  # Printed while no cell runs. Beyond it the printer waits for the next cell.
@@ -66,6 +69,8 @@ class KernelProcess:
             launch = theirs.enter_context(await sandbox.launch(session, argv, access=access, readable=readable))
             temporary = Path("/tmp") if launch.wrapped else session.folder / "tmp"
             self.guards = launch.guards
+            if self.guards:
+                await self._post_warden()
             self._process = await asyncio.create_subprocess_exec(
                 *launch.argv,
                 cwd=launch.cwd,
@@ -84,6 +89,24 @@ class KernelProcess:
         tasks = [asyncio.create_task(self.bridge.serve(self.kill)), asyncio.create_task(self._receive())]
         self._resources.push_async_callback(self._end, tasks)
         self.take_output()
+
+    async def _post_warden(self) -> None:
+        theirs, ours = os.pipe()
+        self._resources.callback(os.close, ours)
+        # With our own copy of their end still open, this write cannot fail.
+        self._resources.callback(os.close, theirs)
+        self._resources.callback(os.write, ours, b".")
+        arguments = (_WARDEN, inspect.getfile(restore), json.dumps(self.guards), str(self._output))
+        warden = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", *arguments),
+            cwd="/",
+            pass_fds=[self._output],
+            stdin=theirs,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        await warden.wait()
 
     def _connect(self, folder: str, ports: dict[str, int]) -> None:
         context = zmq.asyncio.Context()

@@ -1,78 +1,35 @@
 """Saving and loading a namespace, so that one variable's failure does not spoil the others.
 
 A snapshot is a series of pickles. After the index, each variable has one, and they share a memo, so what was one object
-comes back as one. A pickle that fails to load spoils the memo, so small variables also have a spare that stands alone.
+comes back as one. A pickle that fails to load spoils the memo, so variables also have a spare that stands alone,
+the smallest first and as far as there is room.
 """
 
 from __future__ import annotations
 
-import functools
 import io
 import os
 import pickle
 import sys
 import time
+import types
 from contextlib import suppress
 from importlib import import_module
-from types import CellType, FunctionType, ModuleType
 from typing import IO, Any
 
-import cloudpickle  # type: ignore[import-untyped]
+from .pickling import LeftOut, Pickler
 
-_SPARE_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 20
 _SECONDS_FOR_EACH, _SECONDS_FOR_ALL, _SECONDS_WHEN_LATE = 4, 10, 0.05
 _MAX_NAMED = 10_000
 _TOO_LARGE = "too large"
 
 
-class _LeftOut(BaseException):
-    """Not an `Exception`, which an object's own pickling code might swallow."""
-
-
 def describe(error: BaseException) -> str:
     """No more than the kind, as a rule, since the text may quote a value."""
-    if isinstance(error, _LeftOut):
+    if isinstance(error, LeftOut):
         return str(error)
     return f"needs the module {error.name}" if isinstance(error, ModuleNotFoundError) else type(error).__name__
-
-
-def _live_namespace() -> dict[str, Any]:
-    return vars(sys.modules["__main__"])
-
-
-class _Namespace:
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _live_namespace, ()
-
-
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle gives each function copies of its globals and of its closure, so it would miss later changes."""
-
-    def __init__(self, file: _Meter) -> None:
-        super().__init__(file)
-        self._cells: dict[int, CellType] = {}  # One stand-in for each cell. The memo keeps their functions alive.
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
-            raise _LeftOut("a file")  # cloudpickle would make a StringIO of it.
-        if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
-            return _cached, (value.__wrapped__, value.cache_parameters())  # pickle would keep only its name.
-        reduced = super().reducer_override(value)
-        if reduced is NotImplemented:
-            return reduced
-        if reduced[0] is cloudpickle.cloudpickle._make_skeleton_class and "__slots__" in vars(value):
-            reduced[1][3]["__slots__"] = value.__slots__  # Set on the finished class, it would have no effect.
-        if not isinstance(value, FunctionType):
-            return reduced
-        make, (code, namespace, name, defaults, _), (attributes, slots), *rest = reduced
-        if value.__globals__ is _live_namespace():
-            namespace, slots = _Namespace(), {**slots, "__globals__": {}}
-        closure = tuple(self._cells.setdefault(id(cell), CellType()) for cell in value.__closure__ or ())
-        return make, (code, namespace, name, defaults, closure or None), (attributes, slots), *rest
 
 
 class _Meter:
@@ -85,9 +42,9 @@ class _Meter:
     def write(self, data: Any) -> None:
         self.size += memoryview(data).nbytes
         if self.size > self._limit:
-            raise _LeftOut(_TOO_LARGE)
-        if self.size > _SPARE_BYTES and time.monotonic() > self._deadline:
-            raise _LeftOut("too slow to save")
+            raise LeftOut(_TOO_LARGE)
+        if self.size > _SMALL_BYTES and time.monotonic() > self._deadline:
+            raise LeftOut("too slow to save")
         if self.size <= self._kept:
             self._file.write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
@@ -101,7 +58,7 @@ class Variables:
 
     def _own(self) -> dict[str, Any]:
         return {
-            name: value
+            name: _resolved(value)
             for name, value in list(self._namespace.items())
             if not (name.startswith("__") and name.endswith("__")) and self._hidden.get(name, self) is not value
         }
@@ -113,7 +70,7 @@ class Variables:
         index = {"python": sys.version_info[:2], "lost": lost, **self._surroundings(values)}
         try:
             self._write({**index, "names": names}, values, spares, limit)
-        except _LeftOut:  # Only now, since variables that share their data need less than the sum of their sizes.
+        except LeftOut:  # Only now, since variables that share their data need less than the sum of their sizes.
             room = limit - len(pickle.dumps({**index, "names": names, "more": dict.fromkeys(names, _TOO_LARGE)}))
             for name in reversed(names):
                 if (room := room - sizes[name]) < 0 or name == names[0]:
@@ -123,14 +80,15 @@ class Variables:
 
     def _surroundings(self, values: dict[str, Any]) -> dict[str, Any]:
         """What it takes to find the modules again. `import a.b` leaves only `a` in the namespace."""
-        packages = tuple(f"{value.__name__}." for value in values.values() if type(value) is ModuleType)
+        packages = tuple(f"{value.__name__}." for value in values.values() if type(value) is types.ModuleType)
+        modules = [*sys.modules, *getattr(sys, "lazy_modules", ())]
         folder = None
         with suppress(OSError):
             folder = os.getcwd()  # noqa: PTH109
         return {
             "path": [(at, str(entry)) for at, entry in enumerate(sys.path) if entry not in self._first_path],
             "folder": None if folder == self._first_folder else folder,
-            "modules": [name for name in list(sys.modules) if name.startswith(packages) and "._" not in name],
+            "modules": [name for name in modules if name.startswith(packages) and "._" not in name],
         }
 
     def _write(self, index: dict[str, Any], values: dict[str, Any], spares: dict[str, bytes], limit: int) -> None:
@@ -138,11 +96,11 @@ class Variables:
             file.truncate()
             meter = _Meter(file, limit)
             pickle.dump(index, meter)
-            pickler = _Pickler(meter)
+            pickler = Pickler(meter)
             for name in index["names"]:
                 pickler.dump(values[name])
             start, room, fitting = meter.size, limit - meter.size - 64, {}
-            for name in reversed(index["names"]):
+            for name in reversed(index["names"][1:]):  # The first is behind no other.
                 if name in spares and (room := room - len(spares[name]) - len(name.encode()) - 32) >= 0:
                     fitting[name] = spares[name]
             pickle.dump(fitting, file)
@@ -186,27 +144,37 @@ class Variables:
         for name in names:
             try:
                 if name not in spares:
-                    raise _LeftOut("stored behind one that did not load")
+                    raise LeftOut("stored behind one that did not load")
                 self._namespace[name] = pickle.loads(spares[name])
             except BaseException as error:
                 lost[name] = describe(error)
         return any(name not in lost for name in names)
 
 
+def _resolved(value: Any) -> Any:
+    """The name of a `lazy import` that has not been used yet holds a stand-in."""
+    if type(value) is getattr(types, "LazyImportType", None):
+        with suppress(Exception):
+            return value.resolve()
+    return value
+
+
 def _try_each(values: dict[str, Any], limit: int) -> tuple[dict[str, int], dict[str, bytes], dict[str, str]]:
-    """The size of each variable alone, the pickles of small ones, and why the others cannot be kept."""
+    """The size of each variable alone, the pickles of those that fit, and why the others cannot be kept."""
     sizes, spares, lost, late = {}, {}, {}, time.monotonic() + _SECONDS_FOR_ALL
+    room = limit
     for name, value in values.items():
-        spare = io.BytesIO()
-        meter = _Meter(spare, limit, _SECONDS_FOR_EACH if time.monotonic() < late else _SECONDS_WHEN_LATE, _SPARE_BYTES)
+        spare, kept = io.BytesIO(), max(_SMALL_BYTES, min(room, limit // 2))
+        meter = _Meter(spare, limit, _SECONDS_FOR_EACH if time.monotonic() < late else _SECONDS_WHEN_LATE, kept)
         try:
             if type(value) in (str, list, tuple, dict, set) and len(value) > limit:
-                raise _LeftOut(_TOO_LARGE)  # Sooner, and with no copy.
-            _Pickler(meter).dump(value)
+                raise LeftOut(_TOO_LARGE)  # Sooner, and with no copy.
+            Pickler(meter).dump(value)
         except BaseException as error:
-            lost[name] = str(error) if isinstance(error, _LeftOut) else f"a {type(value).__name__} that cannot be saved"
+            lost[name] = str(error) if isinstance(error, LeftOut) else f"a {type(value).__name__} that cannot be saved"
         else:
             sizes[name] = meter.size
-            if meter.size <= _SPARE_BYTES:
+            if meter.size <= kept:
                 spares[name] = spare.getvalue()
+                room -= meter.size
     return sizes, spares, lost
