@@ -243,6 +243,7 @@ async def test_wrong_requests_get_errors_that_name_the_cause(open_editor, tmp_pa
         session = await editor.start(tmp_path)
         for request, cause in [
             (editor.start("relative"), "absolute path"),
+            (editor.start("/a\0"), "absolute path"),
             (editor.start(tmp_path / "missing"), "not a folder"),
             (editor.say("unknown"), "not found"),
             (editor.agent.load_session(cwd=str(tmp_path), session_id="unknown", mcp_servers=[]), "not found"),

@@ -92,7 +92,7 @@ class AcpServer:
 
 
 def _folder(cwd: str) -> Path:
-    if not Path(cwd).is_absolute():
+    if "\0" in cwd or not Path(cwd).is_absolute():
         raise ConfigError(f"cwd must be an absolute path, unlike {cwd!r}.")
     return Path(cwd).resolve()
 
