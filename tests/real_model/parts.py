@@ -14,17 +14,26 @@ REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
 WEIGHTS = CACHE / f"{Path(REPOSITORY).name}-Q8_0.gguf"
 
 
+def find(program, prefix):
+    return shutil.which(program) or shutil.which(program, path=prefix / "bin")
+
+
+def provide(program, prefix, package):
+    """Install conda-forge's *package* into *prefix*, unless its *program* is there or on PATH."""
+    if not find(program, prefix):
+        if not shutil.which("micromamba"):
+            sys.exit(f"Neither {program} nor micromamba is on PATH. Install {program}, or micromamba to fetch it.")
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        _run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, package)
+
+
 def find_server():
-    return shutil.which("llama-server") or shutil.which("llama-server", path=LLAMA / "bin")
+    return find("llama-server", LLAMA)
 
 
 def set_up():
     CACHE.mkdir(parents=True, exist_ok=True)
-    if not find_server():
-        if not shutil.which("micromamba"):
-            sys.exit("Neither llama-server nor micromamba is on PATH. Install llama.cpp, or micromamba to fetch it.")
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        _run("micromamba", "create", "--yes", "--quiet", "--prefix", LLAMA, *channel, "llama.cpp=*=cpu*")
+    provide("llama-server", LLAMA, "llama.cpp=*=cpu*")
     if not WEIGHTS.exists():
         unfinished = WEIGHTS.with_suffix(".part")
         _run("uv", "run", "--script", HERE / "convert.py", REPOSITORY, unfinished)

@@ -3,7 +3,6 @@
 import shutil
 import socket
 import subprocess
-import sys
 import time
 
 import platformdirs
@@ -59,9 +58,7 @@ class Server:
 
 
 if __name__ == "__main__":
-    if not find_program():
-        if not shutil.which("micromamba"):
-            sys.exit("Neither temporal nor micromamba is on PATH. Install Temporal's CLI, or micromamba to fetch it.")
-        options = ["--yes", "--quiet", "--prefix", PREFIX, "--override-channels", "--channel", "conda-forge"]
-        subprocess.run(["micromamba", "create", *options, "temporalio-cli"], check=True)
+    from real_model.parts import provide  # `setup` puts the project's tests on the path.
+
+    provide("temporal", PREFIX, "temporalio-cli")
     print(f"Ready: {find_program()}")
