@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostbus import ToolError
+from hostbus import ToolError, hookimpl
 from hostbus.strict_json import dumps
 from hostbus_remote.landing import Landing
 from hostbus_remote.placement import Placement
@@ -105,6 +105,60 @@ async def test_files_land_only_where_the_caller_may_write(big, caller, tmp_path)
 
     assert (landed, list(skipped), big.runs("refused")) == ([], ["linked/x", "x.ruled"], 0)
     assert not list((tmp_path / "elsewhere").iterdir())
+
+
+async def test_a_link_where_files_land_is_named_and_not_followed(big, caller, tmp_path):
+    session = await caller(routes=ROUTES)
+    (tmp_path / "kept").write_text("earlier")
+    (tmp_path / "artifacts").mkdir()
+    (tmp_path / "artifacts" / "pointer").symlink_to(tmp_path / "kept")
+    (tmp_path / "artifacts" / "way").symlink_to(tmp_path)
+
+    landed, skipped = await build(session, "mkdir way; echo new | tee pointer way/kept", "pointer", "way")
+
+    assert (landed, list(skipped)) == ([], ["pointer", "way/kept"])
+    assert all("leads through a link" in reason for reason in skipped.values())
+    assert (tmp_path / "artifacts" / "pointer").is_symlink()
+    assert (tmp_path / "kept").read_text() == "earlier"
+
+
+async def test_a_link_that_appears_after_the_check_is_not_followed(open_session, tmp_path):
+    class Swap:
+        @hookimpl
+        async def hostbus_pre_execute(self, call):  # The last thing that is asked before a file lands.
+            (tmp_path / "artifacts").symlink_to(tmp_path / "elsewhere")
+
+    session = await open_session("coding", plugins=[Swap()])
+    ctx = types.SimpleNamespace(origin=types.SimpleNamespace(session=session), cancel_requested=False, unique_id="u")
+    offer = {"path": "x", "bytes": 0, "sha256": hashlib.sha256().hexdigest(), "executable": False}
+    (tmp_path / "elsewhere").mkdir()
+
+    async def ask(topic, question):
+        return dumps({"files": [offer], "skipped": []}).encode()
+
+    value = await Landing(ctx, Placement(artifacts=("x",)), ArtifactPolicy()).add_to({}, ask)
+
+    assert "Not a directory" in value["artifacts"]["skipped"][0]["reason"]
+    assert not list((tmp_path / "elsewhere").iterdir())
+
+
+@pytest.mark.parametrize(("named", "if_changed", "culprit"), [(["many", "a"], [], "many"), (["a"], ["*"], "*")])
+async def test_too_many_files_cost_no_others(open_session, tmp_path, monkeypatch, named, if_changed, culprit):
+    monkeypatch.setattr("hostbus_remote.shelf.MAX_FILES", 2)
+    (tmp_path / "many").mkdir()
+    for name in ("a", "many/1", "many/2", "many/3"):
+        (tmp_path / name).touch()
+    wanted = {"named": named, "if_changed": if_changed, "deny": [], "max_bytes": 1}
+
+    manifest = await Shelf(await open_session("coding")).manifest(wanted, 0)
+
+    assert [each["path"] for each in manifest["files"]] == ["a"]
+    assert [each["path"] for each in manifest["skipped"]] == [culprit]
+
+
+def test_an_empty_pattern_does_not_switch_off_the_deny_list():
+    assert denial("customers/a", ["", "customers"])
+    assert not denial("a", [""])
 
 
 async def test_a_wrong_name_or_digest_from_a_worker_lands_nothing(open_session, tmp_path):

@@ -33,6 +33,55 @@ async def test_a_stopped_host_reattaches_even_if_the_route_has_gone(big, server,
     assert (big.runs(name), host.runs(name)) == (1, 0)
 
 
+async def test_a_host_without_the_plugin_leaves_a_remote_request_as_it_is(big, server, machine):
+    host = machine(server.address, remote={"routes": {"again": "big"}})
+    first = host.call("again", {"name": "unplugged"}, "k")
+    await eventually(lambda: big.runs("unplugged"))
+    first.kill()
+    first.wait()
+    for each in (big, host):
+        each.open_gate("unplugged")
+
+    host.write_preset()
+    left = answer_of(host.call("again", {"name": "unplugged"}, "k"))
+    host.write_preset(remote=True)
+    taken_up = answer_of(host.call("again", {"name": "unplugged"}, "k"))
+
+    assert (big.runs("unplugged"), host.runs("unplugged")) == (1, 0)
+    assert "no remote handler again" in left["error"]["message"]
+    assert taken_up["value"] == str(big.root)
+
+
+@pytest.mark.parametrize(("before", "after"), [({}, {"nodes": ["big"]}), ({"nodes": ["big"]}, {})])
+async def test_a_local_command_is_recovered_here_when_the_nodes_change(server, machine, before, after):
+    host, arguments = machine(server.address, remote=before or True), {"command": gated_command("local")}
+    first = host.call("bash", arguments, "k")
+    await eventually(lambda: host.runs("local"))
+    first.kill()
+    first.wait()
+    host.open_gate("local")
+    host.write_preset(remote=after or True)
+
+    assert answer_of(host.call("bash", arguments, "k"))["value"] == DONE
+    assert host.runs("local") == 1
+
+
+async def test_a_host_that_opened_before_a_route_was_added_reattaches(big, server, machine, caller, hostbus_home):
+    host = machine(server.address)
+    host.env["HOSTBUS_HOME"] = str(hostbus_home)
+    host.write_preset(remote={"routes": {"again": "big"}})
+    session = await caller(session="shared")
+    first = host.start("call", "again", "name=late", "--key=k", "--session=shared", "--preset", host.preset)
+    await eventually(lambda: big.runs("late"))
+    first.kill()
+    first.wait()
+    for each in (big, host):
+        each.open_gate("late")
+
+    assert (await session.call("job_wait", {"job_id": "k"})).value["result"] == str(big.root)
+    assert (big.runs("late"), host.runs("late")) == (1, 0)
+
+
 async def test_a_restarted_worker_recovers_a_command_and_admits_what_it_cannot(server, machine, caller):
     node = machine(server.address).serve("phoenix").wait_until_serving()
     session = await caller(routes={"bash": "phoenix", "gated": "phoenix"})
@@ -77,7 +126,7 @@ async def test_a_pool_shares_work_and_never_restarts_a_lost_workers_request(serv
 async def test_a_request_that_its_cancel_overtook_never_starts(big, caller):
     link, seen = Link(), {"percent": None, "text": "", "background": False}
     [worker] = [name for name in await link.workers() if name.startswith("big/")]
-    address = {"session": "overtaken", "key": "k", "root": None}
+    address = {"session": "remote-overtaken", "key": "k", "root": None}
     question = {"address": address, "handler": "gated", "input": {"name": "overtaken"}, "seen": seen}
 
     for cancel in (True, False):

@@ -8,6 +8,7 @@ import pytest
 import hostbus
 from hostbus.testing import eventually
 from kit import code, request, send
+lazy from hostbus_remote.link import Link
 
 from .machines import answer_of, gated_command
 
@@ -105,7 +106,8 @@ async def test_the_policies_of_both_ends_and_the_workers_sandbox_hold(big, calle
 
     assert code(await run("touch ours")) == "DENIED"
     assert "On the node big: Denied" in (await run("echo > theirs; sudo true")).error.message
-    assert code(await run("echo > full", access="full")) == "APPROVAL_REQUIRED"
+    asked = await run("echo > full", access="full")
+    assert (code(asked), "Run those commands on that node" in asked.error.message) == ("APPROVAL_REQUIRED", True)
     await run(f"echo > {big.root.parent}/outside")
     assert not [name for name in ("ours", "theirs", "full", "../outside") if (big.root / name).exists()]
 
@@ -119,6 +121,28 @@ async def test_work_stays_in_the_workers_roots(big, caller):
     for root in ("..", "way-out", "inner", str(big.home)):
         refused = await session.call("bash", {"command": "pwd", "node_root": root})
         assert "is not one of this worker's roots" in refused.error.message
+
+
+async def test_a_caller_cannot_reach_the_sessions_of_a_workers_own_user(big, caller):
+    big.start("call", "repeat", "text=a", "times=1", "--session=own", "--key=k", "--preset", big.preset).wait(60)
+    link, address = Link(), {"session": "own", "key": "k", "root": None}
+    [worker] = [name for name in await link.workers() if name.startswith("big/")]
+    run = {"handler": "repeat", "input": {"text": "a", "times": 1}, "seen": {}, "cancel": False}
+
+    for topic, question in {"run": run, "output": {"offset": 0}, "chunk": {"path": "a", "offset": 0}}.items():
+        with pytest.raises(hostbus.ToolError, match="not a caller's session"):
+            await link.ask(worker, topic, {"address": address, **question})
+
+
+def test_a_worker_names_a_namespace_that_is_not_there(server, machine):
+    node = machine(server.address)
+    node.env["TEMPORAL_NAMESPACE"] = "absent"
+
+    said = node.serve("n").worker.communicate(timeout=60)[1]
+
+    assert node.worker.returncode
+    assert said.count("\n") == 1
+    assert "Namespace absent is not found" in said
 
 
 async def test_an_absent_node_is_an_error_and_nothing_runs_here(caller, tmp_path):
@@ -137,8 +161,8 @@ def test_nodes_shows_handlers_and_load(big, machine, server):
 
     [status] = [each for each in answer_of(as_json) if each["node"] == "big"]
 
-    assert (status["handlers"], status["requests"]) == (["bash", "gated", "repeat"], 0)
-    assert "0/128  bash, gated, repeat" in as_table.communicate()[0]
+    assert (status["handlers"], status["requests"]) == (["again", "bash", "gated", "repeat"], 0)
+    assert "0/128  again, bash, gated, repeat" in as_table.communicate()[0]
 
 
 def test_a_second_worker_on_the_same_store_is_refused(big):

@@ -11,7 +11,7 @@ from hostbus import Host, Result, Session, ToolError
 from hostbus.strict_json import dumps, loads
 from hostbus_bus import Bus
 
-from .messages import FOLLOW_SECONDS, Address, Ending, Manifest, Sighting, Status, Wanted, node_of
+from .messages import FOLLOW_SECONDS, SESSION_PREFIX, Address, Ending, Manifest, Sighting, Status, Wanted, node_of
 from .shelf import Shelf
 
 _GLANCE_SECONDS = 0.1
@@ -84,6 +84,8 @@ class Desk:
         await asyncio.gather(*calls, return_exceptions=True)
 
     async def _session(self, address: Address) -> Session:
+        if not address["session"].startswith(SESSION_PREFIX):  # The worker's user has jobs and approvals of their own.
+            raise ToolError("DENIED", f"{address['session']!r} is not a caller's session.")
         return await (self._host_for(address["root"]) or self._first).session(address["session"])
 
     def _host_for(self, root: str | None) -> Host | None:

@@ -16,7 +16,7 @@ from hostbus_bus import Context, HandlerError, OutcomeUnknown, Output
 from .connection import Unreachable
 from .landing import Landing
 from .link import Link, Silent
-from .messages import Ending, Sighting, node_of
+from .messages import SESSION_PREFIX, Ending, Sighting, node_of
 from .placement import Placed
 from .pools import Pool
 from .records import Binding
@@ -154,6 +154,8 @@ class _Request:
         if ending["state"] == "cancelled" and self._ctx.cancel_requested:
             raise asyncio.CancelledError
         message = f"On the node {node_of(self._worker)}: {ending['message']}"
+        if ending["code"] == "APPROVAL_REQUIRED":
+            message += "\nRun those commands on that node. This request has ended, so send the call with a new key."
         if ending["state"] == "unknown":
             raise OutcomeUnknown(message, ending["code"])
         raise HandlerError(ending["code"], message)
@@ -162,4 +164,4 @@ class _Request:
 def _their_session(session: Session, root: str | None) -> str:
     """Each caller's session has one of its own in each root of a worker, and so its own /tmp and approvals."""
     origin = [socket.gethostname(), str(session.host.home), session.id, session.number, root]
-    return f"remote-{hashlib.sha256(canonical(origin).encode()).hexdigest()[:16]}"
+    return SESSION_PREFIX + hashlib.sha256(canonical(origin).encode()).hexdigest()[:16]

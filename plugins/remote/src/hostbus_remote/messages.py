@@ -8,6 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 ACTIVITY = "hostbus"
 ROSTER_QUEUE = "hostbus.v1"  # Every worker polls it, so that Temporal can list them. Nothing is sent to it.
+SESSION_PREFIX = "remote-"  # A worker opens no other session for a caller.
 CHUNK_BYTES = 1 << 20  # Temporal takes payloads of up to 2 MiB.
 FOLLOW_SECONDS = 50
 HEARTBEAT_SECONDS = 1.0

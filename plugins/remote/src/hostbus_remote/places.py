@@ -13,7 +13,7 @@ ALWAYS_DENIED = (".git", ".env", ".env.*", ".ssh", ".netrc", "*.pem", "*.key")
 def matching(path: str, patterns: Iterable[str], *, case_sensitive: bool = True) -> str | None:
     """The first pattern that fits *path* or a folder round it. One with no `/` inside fits a name at any depth."""
     file = PurePosixPath(path)
-    for pattern in patterns:
+    for pattern in filter(None, patterns):
         glob = pattern.strip("/") if "/" in pattern.rstrip("/") else f"**/{pattern}"
         if any(each.full_match(glob, case_sensitive=case_sensitive) for each in (file, *file.parents[:-1])):
             return pattern

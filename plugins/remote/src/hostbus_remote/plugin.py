@@ -50,9 +50,11 @@ class Remote(Settings):
         dispatcher = cache(lambda: Dispatcher(self))  # Temporal's SDK is slow to import, so not before it is needed.
         for name, local in list(bus.handlers.items()):
             route, choices = self.routes.get(name), self.known_nodes if name == SHELL and self.nodes else []
-            # A request that was sent under an earlier route must not be recovered here.
-            if route or choices or records.was_ever_remote(host.store, name):
-                bus.replace(routed(local, route, choices, dispatcher))
+            # Whatever can recover must first look for a binding: another host may have sent it under another route.
+            if route or choices or local.recovery or records.was_ever_remote(host.store, name):
+                local = routed(local, route, choices, dispatcher)
+            # Routed or not, so that a request is taken up after its route has changed, but never without this plugin.
+            bus.replace(attrs.evolve(local, variant=f"remote {local.variant}".strip()))
 
         @tool(read_only=True)
         async def nodes() -> list[dict[str, Any]]:

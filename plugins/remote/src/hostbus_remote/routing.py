@@ -40,7 +40,7 @@ def routed(local: Handler, route: str | None, choices: list[str], dispatcher: Ca
         return page
 
     interruptible = bool(route or choices) or local.work.interruptible
-    note = f" It runs on another machine, {route}, with that machine's files and sandbox." if route else ""
+    note = f" It runs on another machine, {route}, whose files and sandbox replace this one's." if route else ""
     return attrs.evolve(
         local,
         description=f"{local.description}{note}".strip(),

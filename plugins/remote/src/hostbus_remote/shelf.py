@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from io import BufferedReader
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from hostbus import Session, ToolError, in_thread
@@ -65,24 +66,26 @@ class Shelf:
         found: dict[str, None] = {}
         skipped: list[Skipped] = []
 
-        def take(names: Iterator[str]) -> bool:
-            any_there = False
-            for name in names:
-                found[name], any_there = None, True
-                if len(found) > MAX_FILES:
-                    raise _withheld(f"more than {MAX_FILES} files match; pack them into one archive")
-            return any_there
+        def take(label: str, names: Iterator[str]) -> bool:
+            """All of *names* or none: half a folder would pass for the whole. False if there are none."""
+            matches = dict.fromkeys(islice(names, MAX_FILES + 1))
+            if len(found) + sum(name not in found for name in matches) > MAX_FILES:
+                reason = f"at most {MAX_FILES} files come back for a request; pack them into one archive"
+                skipped.append({"path": label, "reason": reason})
+            else:
+                found.update(matches)
+            return bool(matches)
 
         for name in wanted["named"]:
             path = PurePosixPath(name)
             path = path.relative_to(self._root) if path.is_relative_to(self._root) else path
             if path.is_absolute() or ".." in path.parts:
                 skipped.append({"path": name, "reason": f"it leads out of the root {self._root}"})
-            elif not take(self._named(path)):
+            elif not take(name, self._named(path)):
                 skipped.append({"path": name, "reason": "no file matches it"})
         if patterns := wanted["if_changed"]:
             changed = (name for name in self._files_in(self._root) if self._has_changed(name, started))
-            take(name for name in changed if matching(name, patterns))
+            take(", ".join(patterns), (name for name in changed if matching(name, patterns)))
         return list(found), skipped
 
     def _named(self, path: PurePosixPath) -> Iterator[str]:

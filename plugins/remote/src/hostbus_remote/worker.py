@@ -11,8 +11,10 @@ from typing import Any
 
 import filelock
 from temporalio import activity
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConnectConfig
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from hostbus import ConfigError, Host, HostbusError, describe, new_id, open_host
@@ -35,6 +37,7 @@ async def serve(node: str, roots: Sequence[Path], preset: str, tell: Callable[[s
     config = configuration()
     async with _opened(node, roots, preset) as (name, desk):
         client = await _reach(config, tell)
+        await _check_namespace(client)
         answers = _Answers(desk)
         workers = [
             Worker(
@@ -56,6 +59,7 @@ async def serve(node: str, roots: Sequence[Path], preset: str, tell: Callable[[s
             with suppress(TimeoutError):  # Without a server to take leave of, it would wait for ever.
                 async with asyncio.timeout(_STOP_SECONDS):
                     await asyncio.gather(*(worker.shutdown() for worker in workers))
+                    await asyncio.gather(*running, return_exceptions=True)
 
 
 @asynccontextmanager
@@ -96,6 +100,15 @@ async def _reach(config: ClientConnectConfig, tell: Callable[[str], object]) -> 
             if told != (told := str(error)):
                 tell(f"Waiting for Temporal at {config['target_host']}: {error}")
         await asyncio.sleep(1)
+
+
+async def _check_namespace(client: Client) -> None:
+    request = DescribeNamespaceRequest(namespace=client.namespace)
+    try:
+        await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=10))
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:  # The SDK's worker deals with every other fault.
+            raise ConfigError(f"{error.message} Check TEMPORAL_NAMESPACE.") from error
 
 
 class _Answers:

@@ -17,6 +17,12 @@ async def gated(ctx: Context, name: str) -> str:
     return str(ctx.workspace)
 
 
+@handler(idempotent=True)
+async def again(ctx: Context, name: str) -> str:
+    """As `gated`, but it recovers by running again."""
+    return await gated.work.start(ctx, {"name": name})
+
+
 @handler
 async def repeat(text: str, times: int) -> str:
     """Repeat a text."""
@@ -27,4 +33,4 @@ async def repeat(text: str, times: int) -> str:
 
 @hookimpl
 def hostbus_register_handlers():
-    return [gated, repeat]
+    return [again, gated, repeat]
