@@ -55,6 +55,7 @@ def test_a_clean_install_runs_the_demo_reads_a_file_and_takes_a_plugin(source, t
     message = {"protocolVersion": 1, "messageId": "m", "requestId": "r", "type": "request", "payload": payload}
     snapshot = call("execution_bus", json.dumps(message), "--preset", "xiaohe")["value"]
     assert snapshot["result"]["lines"] == [{"number": 1, "text": "three short words"}]
+    assert "PROBLEM  preset code" not in run(scripts / "hostbus", "doctor", cwd=work, check=False).stdout
     if source == "git":
         return
 

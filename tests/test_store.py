@@ -124,7 +124,8 @@ async def test_on_a_full_disk_nothing_starts_and_no_result_passes_for_saved(open
 
     session.host.store.read("PRAGMA max_page_count=1000000")
     if make is handler:  # The result was held until there was room.
-        assert (await ask(session, "result", "k"))["result"] == "x" * 100_000
+        for reader in (session, await open_session(bus_preset(), session=session.id)):
+            assert (await ask(reader, "result", "k"))["result"] == "x" * 100_000
     assert runs == [1]
 
 

@@ -29,7 +29,11 @@ def marks(tmp_path):
 @pytest.fixture
 def with_agent(open_session):
     async def open_one(person=None, plugins=(), **settings):
-        preset = {"acp": {"agents": {"other": OTHER | settings}}, "sandbox": False, "approvals": {"terminal": False}}
+        preset = {
+            "acp": {"agents": {"other": OTHER | {"ask_to_start": False} | settings}},
+            "sandbox": False,
+            "approvals": {"terminal": False},
+        }
         front_ends = [plugin(ask_person=person)] if person else []
         return await open_session({"extends": "coding", "plugins": preset | dict(plugins)}, plugins=front_ends)
 
@@ -173,3 +177,10 @@ async def test_hostbus_can_be_the_other_agent(with_agent, hostbus_home, marks):
     result = await session.call("acp", {"agent": "other", "prompt": "Mark it"})
 
     assert (result.value, marks()) == ({"text": "On it.\n\nDone.", "stop_reason": "end_turn"}, ["inner"])
+
+
+async def test_by_default_an_agent_starts_only_with_approval(open_session):
+    session = await open_session({"extends": "coding", "plugins": {"acp": {"agents": {"other": OTHER}}}})
+
+    assert (await session.call("acp", {"agent": "other", "prompt": "go"})).error.code == "APPROVAL_REQUIRED"
+    assert not session.host.store.read("SELECT 1 FROM bus_requests")

@@ -25,7 +25,7 @@ def run(program, folder):
     with Model(decide) as model:
         _, env = Opencode(program, folder).configure(model.url)
         env |= {"HOME": str(folder / "home"), "OPENCODE_PERMISSION": '{"bash": "ask"}'}
-        agents = {"opencode": {"command": program, "args": ["acp"], "env": env}}
+        agents = {"opencode": {"command": program, "args": ["acp"], "env": env, "ask_to_start": False}}
         plugins = {"acp": {"agents": agents}, "policy": {"deny": ["bash(git push *)"]}}
         (preset := folder / "preset.yaml").write_text(json.dumps({"extends": "coding", "plugins": plugins}))
         return asyncio.run(delegate(preset, folder))

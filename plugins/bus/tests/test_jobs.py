@@ -140,6 +140,20 @@ async def test_the_model_is_told_once_of_a_background_job_unless_it_waited(open_
     assert len(notices) == (0 if waited else 1)
 
 
+async def test_a_background_step_is_listed_and_can_be_waited_for(open_session):
+    @handler
+    async def starter(ctx: Context):
+        return (await ctx.call("serve")).job_id
+
+    go = asyncio.Event()
+    session = await open_session(bus_preset(), plugins=[background(go), plugin(starter, name="s")])
+    job_id = (await session.call("starter")).value
+
+    assert [job["job_id"] for job in Bus.of(session.host).pending(session)] == [job_id]
+    go.set()
+    assert (await session.call("job_wait", {"job_id": job_id})).value["result"] == "served"
+
+
 async def test_job_kill_cancels_and_job_wait_tells_how_it_ended(open_session):
     session = await open_session(bus_preset(), plugins=[Gates().plugin])
     await submit(session, request("r"))

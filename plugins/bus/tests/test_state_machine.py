@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import attrs
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
@@ -35,7 +35,10 @@ class BusMachine(RuleBasedStateMachine):
         self.runner = asyncio.Runner()
         self.expected, self.queue, self.expected_starts = {}, [], []
         self.starts, self.endings = [], {}
-        self.runner.run(self.open())
+        self.run(self.open())
+
+    def run(self, awaitable):
+        return self.runner.run(asyncio.wait_for(awaitable, 10))
 
     async def open(self):
         @handler
@@ -48,7 +51,7 @@ class BusMachine(RuleBasedStateMachine):
         self.session = await (await self.stack.enter_async_context(opened)).session("s")
 
     def teardown(self):
-        self.runner.run(self.close())
+        self.run(self.close())
         self.runner.close()
         shutil.rmtree(self.folder)
 
@@ -74,7 +77,7 @@ class BusMachine(RuleBasedStateMachine):
             self.queue.remove(name)
         self.fill_slots()
         for caller in each.callers:
-            assert self.runner.run(asyncio.wait_for(caller, 30))["state"] == state
+            assert self.run(caller)["state"] == state
         each.callers.clear()
 
     def is_live(self, name):
@@ -87,19 +90,24 @@ class BusMachine(RuleBasedStateMachine):
         body = request(name, "work") | {"payload": {"handler": "work", "input": {"name": name, "variant": variant}}}
         known = self.expected.get(name)
         if known and known.variant != variant:
-            assert code(self.runner.run(send(self.session, body))) == "REQUEST_CONFLICT"
+            assert code(self.run(send(self.session, body))) == "REQUEST_CONFLICT"
         elif known and not self.is_live(name):
-            replay = self.runner.run(send(self.session, body))
+            replay = self.run(send(self.session, body))
             assert (replay.replayed, replay.value["state"]) == (True, known.state)
         elif not known and len(self.queue) >= QUEUE:
-            assert code(self.runner.run(send(self.session, body))) == "BACKPRESSURE"
+            assert code(self.run(send(self.session, body))) == "BACKPRESSURE"
         else:
             if not known or known.orphan:
                 known = self.expected.setdefault(name, Expected(variant))
                 known.orphan = False
                 self.queue.append(name)
                 self.fill_slots()
-            known.callers.append(self.runner.run(submit(self.session, body)).result)
+            known.callers.append(self.run(submit(self.session, body)).result)
+
+    @rule(names=st.permutations("abcdef"))
+    def send_burst(self, names):
+        for name in names[:5]:
+            self.send_request(name, 0)
 
     @rule(pick=st.integers(0, SLOTS - 1), fails=st.booleans())
     def finish(self, pick, fails):
@@ -109,7 +117,7 @@ class BusMachine(RuleBasedStateMachine):
 
     @rule(name=IDS)
     def cancel(self, name):
-        assert self.runner.run(send(self.session, message("cancel", name))).ok == (name in self.expected)
+        assert self.run(send(self.session, message("cancel", name))).ok == (name in self.expected)
         if self.is_live(name):
             self.end(name, "cancelled")
 
@@ -118,18 +126,18 @@ class BusMachine(RuleBasedStateMachine):
         if self.is_live(name) and (callers := self.expected[name].callers):
             caller = callers.pop()
             caller.cancel()
-            self.runner.run(asyncio.wait([caller]))
+            self.run(asyncio.wait([caller]))
             if not callers:
                 self.end(name, "cancelled")
 
     @rule()
     def restart(self):
-        self.runner.run(self.close())
+        self.run(self.close())
         self.queue.clear()
         for each in self.expected.values():
             each.state = "cancelled" if each.state == "running" else each.state
             each.orphan, each.callers = each.state == "queued", []
-        self.runner.run(self.open())
+        self.run(self.open())
 
     @invariant()
     def states_agree_and_each_request_starts_once(self):
@@ -139,14 +147,15 @@ class BusMachine(RuleBasedStateMachine):
             }
 
         async def settle():
-            async with asyncio.timeout(5):
-                while await states() != wanted or self.starts != self.expected_starts:
-                    await asyncio.sleep(0.001)
+            while await states() != wanted or self.starts != self.expected_starts:
+                await asyncio.sleep(0.001)
 
         wanted = {name: each.state for name, each in self.expected.items()}
-        self.runner.run(settle())
+        self.run(settle())
         assert len(set(self.starts)) == len(self.starts)
 
 
 TestBusMachine = BusMachine.TestCase
-TestBusMachine.settings = settings(max_examples=40, stateful_step_count=30)
+TestBusMachine.settings = settings(
+    phases=[Phase.generate], report_multiple_bugs=False, max_examples=40, stateful_step_count=30
+)

@@ -192,9 +192,17 @@ async def doctor(preset: str | None) -> int:
                 load_plugins(load_preset(name, home))
         except HostbusError as error:
             findings = [error.message]
+        if findings and not preset and _lacks_only_an_extra(findings):
+            say(f"note     preset {name}: {findings[0]}")
+            continue
         for finding in findings or [None]:
             report(f"preset {name}", finding)
     return int(any(problems))
+
+
+def _lacks_only_an_extra(findings: list[str]) -> bool:
+    """A plain install is sound, although a preset that nobody has asked for needs more."""
+    return all('pip install ".[' in finding for finding in findings)
 
 
 async def _check_store(home: Path) -> None:

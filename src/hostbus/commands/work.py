@@ -101,6 +101,8 @@ async def _read_stdin() -> bytes:
     """In a thread, so that Ctrl-C is heard, and by its descriptor, so that the thread holds no lock at exit."""
 
     def read() -> bytes:
+        if sys.stdin is None:
+            raise ConfigError("There is no standard input to read.")
         with open(sys.stdin.fileno(), "rb", closefd=False) as stdin:
             return stdin.read(strict_json.MAX_TEXT_BYTES + 1)
 

@@ -14,4 +14,5 @@ class Agent:
     env: dict[str, str] = attrs.field(factory=dict, repr=False)
     description: str = ""
     always_ask: bool = True
+    ask_to_start: bool = True
     start_timeout: Annotated[float, Bounds(0.1, 3600)] = 60.0

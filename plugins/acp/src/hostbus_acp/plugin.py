@@ -14,6 +14,7 @@ from .agents import Agent
 lazy from .delegation import delegate
 
 TOOL_NAME = "acp"
+_UNCONFINED = "this agent runs outside the sandbox, and obeys settings in the workspace that a model can write"
 _DESCRIPTION = """\
 Give a task to another agent, which works in this workspace, and wait for its answer. It starts afresh each time and \
 sees nothing of this conversation, so put all that it needs in the prompt. The agents:"""
@@ -41,7 +42,12 @@ class Acp:
 
     @hookimpl
     async def hostbus_pre_execute(self, call: Call) -> Deny | Ask | None:
-        return await permissions.judge(call, self.agents[call.arguments["agent"]]) if _is_request(call) else None
+        if call.tool != TOOL_NAME:
+            return None
+        agent = self.agents[call.arguments["agent"]]
+        if _is_request(call):
+            return await permissions.judge(call, agent)
+        return Ask(_UNCONFINED) if agent.ask_to_start else None
 
     @hookimpl
     async def hostbus_preview(self, call: Call) -> str | None:

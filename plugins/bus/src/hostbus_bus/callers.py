@@ -36,7 +36,7 @@ class Callers:
         try:
             yield
         except asyncio.CancelledError as cancelled:
-            cancelled.add_note(f"It was waiting for the job {request_id}, which may still finish.")
+            cancelled.add_note(f"job_wait with the id {request_id} tells whether its work stopped.")
             if cancels and (run := self._bus.runs.get(key)):
                 self._abandoned.add(run)
             raise

@@ -162,7 +162,7 @@ def live(db: Connection, session: int) -> list[Record]:
 
 
 def undelivered(db: Connection, session: int, limit: int) -> list[Record]:
-    sql = f"{_PENDING} AND NOT instr(id, '/') ORDER BY number DESC LIMIT ?"
+    sql = f"{_PENDING} AND (background OR NOT instr(id, '/')) ORDER BY number DESC LIMIT ?"
     return [from_row(row) for row in db.execute(sql, (session, limit))]
 
 
