@@ -101,6 +101,43 @@ async def test_a_restarted_worker_recovers_a_command_and_admits_what_it_cannot(s
     assert (node.runs("command"), node.runs("plain")) == (1, 1)
 
 
+async def test_files_come_from_the_root_that_made_them_after_the_roots_are_reordered(server, machine, caller, tmp_path):
+    node, session = machine(server.address), await caller(routes={"bash": "turned"})
+    other = node.root.with_name("other")
+    other.mkdir()
+    (other / "out").write_text("wrong")
+    node.serve("turned", "--root", other)
+    arguments = {"command": f"{gated_command('marks')}; echo right > out", "artifacts": ["out"]}
+    usual = asyncio.create_task(session.call("bash", arguments))
+    relative = asyncio.create_task(session.call("bash", arguments | {"node_root": ".", "artifacts_into": "relative"}))
+    await eventually(lambda: node.runs("marks") == 2)
+
+    node.kill_worker()
+    node.start("worker", "--node=turned", "--root", other, "--root", node.root, "--preset", node.preset)
+    node.open_gate("marks")
+    await asyncio.gather(usual, relative)
+
+    assert (tmp_path / "artifacts" / "out").read_text() == "right\n"
+    assert not (tmp_path / "relative").exists() or (tmp_path / "relative" / "out").read_text() == "right\n"
+    assert node.runs("marks") == 2
+
+
+async def test_a_worker_with_a_new_preset_serves_old_callers_and_repeats_nothing(server, machine, caller):
+    node, session = machine(server.address).serve("changed"), await caller(routes={"gated": "changed"})
+    before = asyncio.create_task(session.call("gated", {"name": "before"}))
+    await eventually(lambda: node.runs("before"))
+
+    node.kill_worker()
+    node.preset = node.preset.copy(node.preset.with_name("another.yaml"))
+    for name in ("before", "after"):
+        node.open_gate(name)
+    node.serve("changed")
+
+    assert "it was not run again" in (await before).error.message
+    assert (await session.call("gated", {"name": "after"})).value == str(node.root)
+    assert (node.runs("before"), node.runs("after")) == (1, 1)
+
+
 async def test_a_pool_shares_work_and_never_restarts_a_lost_workers_request(server, machine, caller):
     pool = [machine(server.address).serve("pool") for _ in range(2)]
     session, names = await caller(routes={"gated": "pool"}, lost_seconds=4), ["a", "b", "c", "d"]

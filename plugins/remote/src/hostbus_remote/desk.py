@@ -34,6 +34,7 @@ class Desk:
             "node": node_of(self._name),
             "worker": self._name,
             "machine": socket.gethostname(),
+            "preset": self._first.preset.name,
             "roots": [str(root) for root in self._hosts],
             "handlers": sorted(name for name in bus.handlers if self._first.tools.get(name)),
             "requests": len(self._calls),
@@ -104,6 +105,8 @@ class Desk:
         record = await Bus.of(session.host).find(session, address["key"])
         if record is None or record.state != "succeeded":
             raise ToolError("NOT_FOUND", "This worker has no such request that has succeeded.")
+        if record.workspace != str(session.workspace):
+            raise ToolError("DENIED", f"The worker's roots have changed since it did the work, in {record.workspace}.")
         return session, record.started or record.created
 
     def _start(self, session: Session, address: Address, handler: str, input: object) -> asyncio.Task[Ending]:

@@ -57,11 +57,9 @@ class _Request:
     def __init__(self, dispatcher: Dispatcher, ctx: Context, placed: Placed, binding: Binding | None) -> None:
         self._dispatcher, self._ctx, self._placed = dispatcher, ctx, placed
         self._settings, self._link = dispatcher.settings, dispatcher.link
-        session, root = ctx.origin.session, placed.placement.node_root
+        session = ctx.origin.session
         self._store = session.host.store
-        self._binding = binding or Binding(
-            ctx.unique_id, session.number, ctx.request_id, ctx.origin.tool, None, _their_session(session, root), root
-        )
+        self._binding = binding or Binding(ctx.unique_id, session.number, ctx.request_id, ctx.origin.tool)
         if binding is None:
             self._store.write_soon(self._binding.save)
         self._seen: Sighting = {"percent": None, "text": "", "background": False}
@@ -96,21 +94,23 @@ class _Request:
             raise HandlerError("NOT_STARTED", "Its route was removed before it started. Send it with a new key.")
         pool = self._dispatcher.pool(node)
         while True:
-            worker = await pool.choose(self._binding.handler, self._settings.absent_seconds)
-            with pool.using(worker):
-                await self._bind(worker)
+            chosen = await pool.choose(self._binding.handler, self._settings.absent_seconds)
+            root = self._placed.placement.node_root or chosen["roots"][0]  # It may restart with another one first.
+            their_session = _their_session(self._ctx.origin.session, root, chosen["preset"])
+            with pool.using(chosen["worker"]):
+                await self._bind(worker=chosen["worker"], their_session=their_session, root=root)
                 try:
-                    return await self._link.ask(worker, "run", self._question())
+                    return await self._link.ask(self._worker, "run", self._question())
                 except Unreachable, ToolError:
                     return None
                 except Silent as silence:
                     pool.forget()
                     if not silence.unheard:
                         return None
-            await self._bind(None)
+            await self._bind(worker=None)
 
-    async def _bind(self, worker: str | None) -> None:
-        self._binding = attrs.evolve(self._binding, worker=worker)
+    async def _bind(self, **changes: Any) -> None:
+        self._binding = attrs.evolve(self._binding, **changes)
         await self._store.write(self._binding.save)
 
     def _question(self) -> dict[str, Any]:
@@ -161,7 +161,10 @@ class _Request:
         raise HandlerError(ending["code"], message)
 
 
-def _their_session(session: Session, root: str | None) -> str:
-    """Each caller's session has one of its own in each root of a worker, and so its own /tmp and approvals."""
-    origin = [socket.gethostname(), str(session.host.home), session.id, session.number, root]
+def _their_session(session: Session, root: str, preset: str) -> str:
+    """Each caller's session has one of its own in each root of a worker, and so its own /tmp and approvals.
+
+    A session cannot change its *preset*, but a worker can.
+    """
+    origin = [socket.gethostname(), str(session.host.home), session.id, session.number, root, preset]
     return SESSION_PREFIX + hashlib.sha256(canonical(origin).encode()).hexdigest()[:16]

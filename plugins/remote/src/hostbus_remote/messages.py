@@ -38,6 +38,7 @@ class Status(TypedDict):
     node: str
     worker: str
     machine: str
+    preset: str
     roots: list[str]
     handlers: list[str]
     requests: int

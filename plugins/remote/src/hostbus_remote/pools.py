@@ -32,7 +32,7 @@ class Pool:
         self._looking = asyncio.Lock()
         self._outage: Unreachable | TimeoutError | None = None
 
-    async def choose(self, handler: str, seconds: float) -> str:
+    async def choose(self, handler: str, seconds: float) -> Status:
         """The least busy worker that has *handler*. Say that you use it, with `using`, before you await anything."""
         try:
             async with asyncio.timeout(seconds), self._looking:
@@ -49,7 +49,7 @@ class Pool:
                 f"`hostbus nodes` shows who is online, and `hostbus worker --node {self._node}` starts one.",
             ) from None
         if able := [member for member in self._members if handler in member["handlers"]]:
-            return min(able, key=lambda member: (self._load(member), random.random()))["worker"]
+            return min(able, key=lambda member: (self._load(member), random.random()))
         message = f"The node {self._node} has no handler {handler!r}, so nothing started. Add it to its preset."
         raise ToolError("UNKNOWN_HANDLER", message)
 

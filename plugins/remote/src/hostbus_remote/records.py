@@ -41,9 +41,9 @@ class Binding:
     session: int
     request_id: str
     handler: str
-    worker: str | None
-    their_session: str
-    root: str | None
+    worker: str | None = None
+    their_session: str = ""
+    root: str | None = None
 
     @property
     def address(self) -> Address:

@@ -39,14 +39,14 @@ def routed(local: Handler, route: str | None, choices: list[str], dispatcher: Ca
         page: Output = await read_here(call, offset)
         return page
 
-    interruptible = bool(route or choices) or local.work.interruptible
+    goes_away = bool(route or choices)
     note = f" It runs on another machine, {route}, whose files and sandbox replace this one's." if route else ""
     return attrs.evolve(
         local,
         description=f"{local.description}{note}".strip(),
         parameters=PlacedParameters(local.parameters, route, choices),
-        work=Step(work, interruptible),
-        recovery=Step(recover, interruptible),
+        work=Step(work, goes_away or local.work.interruptible),
+        recovery=Step(recover, goes_away or (local.recovery or local.work).interruptible),
         recovery_limit=None if route else local.recovery_limit,  # To reattach repeats nothing.
         read_output=local.read_output and partial(read_output, local.read_output),
         read_only=local.read_only and not route,  # Artifacts are written here.
