@@ -1,7 +1,7 @@
 """Calling hooks. pluggy registers, checks and orders them; it cannot await them, so a `Chain` does."""
 
 import inspect
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pluggy
@@ -24,7 +24,7 @@ class Hook:
 
     async def answer(self, arguments: Mapping[str, Any]) -> Any:
         answer = self.call(arguments)
-        return await answer if self.is_async or isinstance(answer, Awaitable) else answer
+        return await answer if hasattr(answer, "__await__") else answer
 
 
 class Chain(tuple[Hook, ...]):

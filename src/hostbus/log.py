@@ -60,9 +60,12 @@ MIGRATIONS = [
     """
 ]
 
-_OPEN = """
-    INSERT INTO calls (session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments)
-    VALUES (?, ?, nullif(?, ''), ?, nullif(?, ''), ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
+_COLUMNS = "session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments"
+_VALUES = "?, ?, nullif(?, ''), ?, nullif(?, ''), ?, ?, ?, ?, ?, ?"
+_OPEN = f"INSERT INTO calls ({_COLUMNS}) VALUES ({_VALUES}) ON CONFLICT DO NOTHING"
+_OPEN_AND_CLOSE = f"""
+    INSERT INTO calls ({_COLUMNS}, finished, result, traceback, screened_by) VALUES ({_VALUES}, ?, ?, nullif(?, ''), ?)
+    ON CONFLICT DO NOTHING
 """
 # The last condition is the promise of one result: whoever comes second changes nothing.
 _CLOSE = """
@@ -71,9 +74,9 @@ _CLOSE = """
 """
 
 
-def _insert(db: sqlite3.Connection, row: tuple[Any, ...]) -> int:
+def _insert(db: sqlite3.Connection, sql: str, row: tuple[Any, ...]) -> int:
     try:
-        return db.execute(_OPEN, row).rowcount
+        return db.execute(sql, row).rowcount
     except sqlite3.IntegrityError:
         raise session_deleted() from None
 
@@ -95,26 +98,21 @@ class SessionLog:
         row, call.entry.logged = self._row(call, holds_key), True
 
         def insert(db: sqlite3.Connection) -> Any:
-            added = _insert(db, row)
+            added = _insert(db, _OPEN, row)
             return change(db) if change else added
 
         return await self._store.write(insert)
 
     async def close_call(self, call: Call, result: Result) -> bool:
         """Log the result of *call*, and the call itself if need be. False if it already had one."""
-        ending: tuple[Any, ...] = (
-            time.time(),
-            result.to_text(),
-            call.entry.traceback or "",
-            call.session.host.policy.screens,
-        )
-        ending += (self._number, call.id)
+        ending = (time.time(), result.to_text(), call.entry.traceback or "", call.session.host.policy.screens)
 
         def update(db: sqlite3.Connection) -> bool:
-            if not db.execute(_CLOSE, ending).rowcount:
-                if not _insert(db, self._row(call)):
-                    return False
-                db.execute(_CLOSE, ending)
+            if not (
+                db.execute(_CLOSE, (*ending, self._number, call.id)).rowcount
+                or _insert(db, _OPEN_AND_CLOSE, (*self._row(call), *ending))
+            ):
+                return False
             for change in call.entry.with_result:
                 change(db)
             return True

@@ -16,7 +16,7 @@ from .protocol import MAX_MESSAGES
 MIGRATIONS = [
     """
     CREATE TABLE bus_requests (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        number INTEGER PRIMARY KEY,  -- Rises with the clock, so a deleted one is not reused.
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         id TEXT NOT NULL,
         handler TEXT NOT NULL,
@@ -188,9 +188,10 @@ def admit(db: Connection, record: Record, started: float | None) -> int | None:
     origin = (record.preset, record.workspace, record.recoverable, record.variant)
     added = db.execute(
         """INSERT INTO bus_requests (session, id, handler, digest, call_id, message_id, preset, workspace, recoverable,
-                                     variant, owner, created, state, sequence, started)
-           VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-        (*identity, *origin, record.owner, record.created, *state),
+                                     variant, owner, created, state, sequence, started, number)
+           VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?,
+                   max(?, (SELECT ifnull(max(number), 0) + 1 FROM bus_requests))) ON CONFLICT DO NOTHING""",
+        (*identity, *origin, record.owner, record.created, *state, time.time_ns() // 1000),
     )
     return added.lastrowid if added.rowcount else None
 
@@ -210,6 +211,27 @@ def update(db: Connection, record: Record, **columns: Any) -> bool:
     assignments = " = ?, ".join(columns)
     sql = f"UPDATE bus_requests SET {assignments} = ? WHERE number = ? AND owner = ? AND finished IS NULL"
     return db.execute(sql, (*columns.values(), record.number, record.owner)).rowcount == 1
+
+
+def end(db: Connection, record: Record) -> None:
+    """Like `update`, for every request's last. It binds no `None` or `bool`, which sqlite3 is slow at."""
+    outcome = (record.state, record.result or "", record.error or "", record.message or "", record.traceback or "")
+    progress = (-1 if record.progress is None else record.progress, record.progress_text, record.sequence)
+    db.execute(
+        """UPDATE bus_requests SET state = ?, result = nullif(?, ''), error = nullif(?, ''), message = nullif(?, ''),
+               traceback = nullif(?, ''), progress = nullif(?, -1), progress_text = ?, sequence = ?, screened_by = ?,
+               finished = ?, cancel_requested = ?
+           WHERE number = ? AND owner = ? AND finished IS NULL""",
+        (
+            *outcome,
+            *progress,
+            record.screened_by,
+            record.finished,
+            +record.cancel_requested,
+            record.number,
+            record.owner,
+        ),
+    )
 
 
 def ask_to_cancel(db: Connection, record: Record) -> list[str]:

@@ -261,8 +261,7 @@ class Run:
         record.traceback = outcome.traceback
         if outcome.error == "CANCELLATION_UNCONFIRMED":
             self.work.note_left_running()
-        change = self._change(**{name: getattr(record, name) for name in _END_COLUMNS})
-        self._store.write_soon(change, self._on_saved)
+        self._store.write_soon(lambda db: records.end(db, record), self._on_saved)
         if record.background:
             text = f"[Background job {record.id} ({record.handler}) has ended: {record.state}. job_output has more.]"
             self._store.write_soon(self.session.log.add_notice(record.topic, text))
@@ -306,7 +305,8 @@ class Run:
 
     def save_progress(self) -> None:
         if not self.stopped():
-            self._store.write_soon(self._change(**{name: getattr(self.record, name) for name in _PROGRESS_COLUMNS}))
+            percent, text, sequence = self.record.progress, self.record.progress_text, self.record.sequence
+            self._store.write_soon(self._change(progress=percent, progress_text=text, sequence=sequence))
 
     async def save_checkpoint(self, text: str) -> None:
         self.require_live()
@@ -382,8 +382,3 @@ class Run:
         self.release()
         self.over = True
         self._wake()
-
-
-_PROGRESS_COLUMNS = ("progress", "progress_text", "sequence")
-_OUTCOME_COLUMNS = ("state", "result", "error", "message", "traceback", "screened_by")
-_END_COLUMNS = (*_PROGRESS_COLUMNS, *_OUTCOME_COLUMNS, "finished", "cancel_requested")

@@ -18,6 +18,10 @@ class Ticket:
         self.awaited: deque[Ticket] | None = None
 
 
+def _nobody() -> None:
+    pass
+
+
 class Slots:
     def __init__(self, count: int) -> None:
         self._free = count
@@ -45,6 +49,7 @@ class Slots:
             self._lend(waiter)
 
     def leave(self, ticket: Ticket) -> None:
+        ticket.on_granted = _nobody  # It refers back to its holder, who would otherwise wait for the garbage collector.
         if self._unqueue(ticket) or not ticket.granted:
             return
         lender, borrower = ticket.lender, ticket.borrower
