@@ -103,6 +103,7 @@ class _Turn:
                 await self._add_prompt(prompt)
             while True:
                 self._check_limits()
+                await self._host.hooks["hostbus_pre_request"].all(session=self._session)
                 self._conversation.add_notices()
                 await self._ask_model()
                 if answer := self._conversation.answer:
@@ -179,7 +180,7 @@ class _Turn:
                 results |= await self._run_together(group)
         except asyncio.CancelledError:
             with suppress(StoreError):
-                await self._cancel_unstarted(wanted)
+                await cancel_unstarted(self._session, wanted)
             raise
         can_read_on = self._host.tools.get("job_output") is not None
         for each in wanted:
@@ -222,12 +223,13 @@ class _Turn:
             self._session, name, JsonText(wanted.arguments), model_call_id=wanted.call_id
         )
 
-    async def _cancel_unstarted(self, wanted: list[Wanted]) -> None:
-        """Or `resume` would run what the user has just stopped."""
-        log = self._session.log
-        result = Result.failure("CANCELLED", "The call was cancelled before it started.")
-        calls = [Call(each.call_id, each.name, frozendict(), self._session, from_model=True) for each in wanted]
-        await asyncio.gather(*(log.close_call(call, result) for call in calls if log.call(call.id) is None))
+
+async def cancel_unstarted(session: Session, wanted: list[Wanted]) -> None:
+    """Or `resume` would run what the user has just stopped."""
+    log = session.log
+    result = Result.failure("CANCELLED", "The call was cancelled before it started.")
+    calls = [Call(each.call_id, each.name, frozendict(), session, from_model=True) for each in wanted]
+    await asyncio.gather(*(log.close_call(call, result) for call in calls if log.call(call.id) is None))
 
 
 def _by_wire_name(tools: list[Tool]) -> dict[str, Tool]:

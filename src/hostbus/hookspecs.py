@@ -128,6 +128,11 @@ def hostbus_offer(session: Session, tool: Tool) -> bool | None:
     """Return `False` to leave *tool* out of the model's list for this turn. That forbids nothing: a policy does."""
 
 
+@hookspec
+def hostbus_pre_request(session: Session) -> None:
+    """Raise `ModelError` to stop the turn before its next model request, as a budget does. `resume` asks again."""
+
+
 @hookspec(firstresult=True)
 def hostbus_images(session: Session, tool: str, value: object) -> Iterable[Image] | None:
     """Return the images that a result of your tool names, for the model. Post-execute has already seen *value*."""

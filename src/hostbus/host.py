@@ -78,11 +78,11 @@ class Host:
             return self.home / "sessions"
         return Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="hostbus-")))
 
-    async def session(self, session_id: str | None = None) -> Session:
-        """Open or create a session. Without a name it is a new one."""
+    async def session(self, session_id: str | None = None, *, workspace: Path | None = None) -> Session:
+        """Open or create a session, in the host's workspace by default. Without a name it is a new one."""
         if session_id is None:
             session_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        return Session(self, await enter_session(self.store, session_id, self.preset.name, self.workspace))
+        return Session(self, await enter_session(self.store, session_id, self.preset.name, workspace or self.workspace))
 
     async def workspace_session(self) -> Session:
         """The workspace's own session, whose keys hold from one command to the next under any preset."""

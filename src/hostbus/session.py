@@ -10,7 +10,8 @@ from .calls import Call, Entry, Result
 from .errors import ConfigError, ToolError
 from .log import SessionLog
 from .strict_json import dumps, freeze, loads
-lazy from .agent import Answer, take_turn
+lazy from .agent import Answer, cancel_unstarted, take_turn
+lazy from .conversation import Conversation
 lazy from .models import Model
 
 if TYPE_CHECKING:
@@ -28,11 +29,17 @@ class Session:
         self.number: int = row["number"]
         self.shared = bool(row["shared"])
         self.workspace = Path(row["workspace"])
+        self.caller: Session | None = None  # Set by whoever runs this session's turn as part of another's work.
         self._choice: ModelChoice = None  # A model object cannot be stored.
         self.log = SessionLog(host.store, self.number, host.preset.name)
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+    @property
+    def root(self) -> Session:
+        """The session that a person is attending to, and resumes."""
+        return self.caller.root if self.caller else self
 
     @property
     def folder(self) -> Path:
@@ -55,6 +62,10 @@ class Session:
     async def resume(self, prompt: str | None = None, *, model: ModelChoice = None) -> Answer:
         """Recover what a crash left, and finish the turn. A finished turn's answer is returned with no request."""
         return await take_turn(self, prompt, model)
+
+    async def cancel_unstarted(self) -> None:
+        """Cancel the calls that the model has asked for and that have not started, such as one awaiting approval."""
+        await cancel_unstarted(self, Conversation(self.log).unanswered)
 
     async def models(self, choice: ModelChoice = None) -> list[tuple[str, Model]]:
         """The models to try, in order and by name: *choice*, which is remembered, else the last, else the preset's."""

@@ -14,6 +14,7 @@ from .. import strict_json
 from ..calls import Result
 from ..display import Display
 from ..errors import ConfigError, HostbusError, ToolError
+from ..events import ModelFinished, TextArrived
 from ..host import Host, open_host
 from ..pipeline import JsonText
 from ..presets import DEFAULT_PRESET
@@ -36,8 +37,13 @@ async def shown_host(
     stdout = sys.stdout
     if not display.streams:  # What a tool prints must not pass for the result.
         sys.stdout = sys.stderr
+
+    async def hear(event: object) -> None:
+        if not (isinstance(event, TextArrived | ModelFinished) and event.session.caller):  # That is for its caller.
+            await display.hear(event)
+
     try:
-        async with open_host(preset, workspace=workspace, plugins=plugins) as host, host.observe(display.hear):
+        async with open_host(preset, workspace=workspace, plugins=plugins) as host, host.observe(hear):
             task = asyncio.current_task()
 
             async def shut_down() -> None:
@@ -91,9 +97,11 @@ async def call(
     async with shown_host(await preset_for(preset, session_id), Display()) as host:
         session = await (named_session(host, session_id) if session_id is not None else host.workspace_session())
         found = host.tools.get(tool)
-        arguments = JsonText(text) if text is not None else _arguments(words, found.parameters.schema if found else {})
+        arguments = (
+            JsonText(text) if text is not None else arguments_from(words, found.parameters.schema if found else {})
+        )
         result = await _stay_for_job(session, await session.call(tool, arguments, key=key))
-    _print_result(result, as_json)
+    print_result(result, as_json)
     return exit_code(result.error.code) if result.error else 0
 
 
@@ -122,7 +130,7 @@ async def _stay_for_job(session: Session, result: Result) -> Result:
     return await session.call("job_wait", {"job_id": result.job_id})
 
 
-def _arguments(words: Sequence[str], schema: Mapping[str, Any]) -> object:
+def arguments_from(words: Sequence[str], schema: Mapping[str, Any]) -> object:
     if len(words) == 1 and (words[0].lstrip("\ufeff \t\r\n").startswith(("{", "[")) or "=" not in words[0]):
         return JsonText(words[0].removeprefix("\ufeff"))
     arguments: dict[str, Any] = {}
@@ -144,7 +152,7 @@ def _value(text: str, schema: Mapping[str, Any]) -> Any:
         return text
 
 
-def _print_result(result: Result, as_json: bool) -> None:
+def print_result(result: Result, as_json: bool) -> None:
     if as_json:
         return print_json(result.to_json())
     if result.replayed:

@@ -52,5 +52,5 @@ async def _answer(request_id: str, answer: Answer, as_json: bool) -> None:
         request = await decide(store, request_id.strip().lower(), answer)
     if as_json:
         return print_json({"ok": True, "value": attrs.asdict(request)})
-    go_on = f"Go on with: {resume_command(request.session)}" if request.from_model else "Send the same call again."
+    go_on = f"Go on with: {resume_command(request.root)}" if request.from_model else "Send the same call again."
     return say(f"{'Approved' if answer is True else 'Denied'} one {request.tool} call. {go_on}")

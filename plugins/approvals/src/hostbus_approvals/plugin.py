@@ -77,7 +77,8 @@ def _instructions(question: Question, request_id: str) -> str:
     call, home = question.call, question.call.session.host.home
     arguments = call.entry.arguments
     prefix = "" if home == home_folder() else f"HOSTBUS_HOME={shlex.quote(str(home))} "
-    go_on = f"{prefix}{requests.resume_command(call.session.id)}" if call.from_model else "send the same call again"
+    resume = requests.resume_command(call.session.root.id)
+    go_on = f"{prefix}{resume}" if call.from_model else "send the same call again"
     return (
         f"{call.tool} has not run, because it needs the user's approval: {question.reason}\n"
         f"  Arguments:   {arguments[:_SHOWN_CHARACTERS]}{'...' * (len(arguments) > _SHOWN_CHARACTERS)}\n"

@@ -31,11 +31,12 @@ _MIGRATIONS = [
     ) STRICT;
     CREATE INDEX approvals_by_call ON approvals (session, digest);
     CREATE UNIQUE INDEX unused_approvals ON approvals (session, digest) WHERE used_by IS NULL;
-    """
+    """,
+    "ALTER TABLE approvals ADD COLUMN root TEXT;",
 ]
 _UNUSED = "session = ? AND digest = ? AND used_by IS NULL"
 _REQUESTS = """
-    SELECT approvals.id, sessions.id, workspace, tool, reason, preview, from_model, asked
+    SELECT approvals.id, sessions.id, workspace, tool, reason, preview, from_model, asked, coalesce(root, sessions.id)
     FROM approvals JOIN sessions ON number = session
 """
 
@@ -52,6 +53,7 @@ class Request:
     preview: str
     from_model: bool = attrs.field(converter=bool)
     asked_at: str = attrs.field(converter=iso_time)
+    root: str  # The session to resume: this one, or the one whose work it is doing.
 
 
 def resume_command(session_id: str) -> str:
@@ -106,12 +108,12 @@ def add_request(db: Connection, question: Question) -> str:
     call = question.call
     shown = well_formed(question.reason), well_formed(question.preview)
     sql = """
-        INSERT INTO approvals (id, session, digest, tool, reason, preview, from_model, asked)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, digest) WHERE used_by IS NULL
-        DO UPDATE SET reason = excluded.reason, preview = excluded.preview, from_model = excluded.from_model
+        INSERT INTO approvals (id, session, digest, tool, reason, preview, from_model, asked, root)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, digest) WHERE used_by IS NULL DO UPDATE
+        SET reason = excluded.reason, preview = excluded.preview, from_model = excluded.from_model, root = excluded.root
         RETURNING id
     """
-    row = (os.urandom(6).hex(), *_subject(call), call.tool, *shown, call.from_model, time.time())
+    row = (os.urandom(6).hex(), *_subject(call), call.tool, *shown, call.from_model, time.time(), call.session.root.id)
     return str(db.execute(sql, row).fetchall()[0]["id"])
 
 

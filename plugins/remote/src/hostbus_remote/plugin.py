@@ -9,7 +9,7 @@ import attrs
 from hostbus import ConfigError, Host, HostbusError, Job, Session, Tool, hookimpl, suggest, tool
 from hostbus_bus import Bus
 
-from . import records
+from . import hookspecs, records
 from .extra import require_temporal
 from .routing import routed
 from .settings import NODE_RULE, Settings, is_node_name
@@ -27,6 +27,7 @@ class Remote(Settings):
     """Runs handlers and commands on other machines, through Temporal."""
 
     hostbus_needs = ("bus",)
+    hostbus_hookspecs = hookspecs
 
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:

@@ -17,12 +17,20 @@ lazy from .dispatch import Dispatcher
 def routed(local: Handler, route: str | None, choices: list[str], dispatcher: Callable[[], Dispatcher]) -> Handler:
     """*local*, sent to the node *route* unless a call names one of the *choices*."""
 
+    async def pinned(ctx: Context, placed: Placed) -> Placed:
+        session = ctx.origin.session
+        if choices and (node := await session.host.hooks["hostbus_node"].first(session=session)):
+            return attrs.evolve(placed, placement=attrs.evolve(placed.placement, node=node))
+        return placed
+
     async def work(ctx: Context, placed: Placed) -> Any:
+        placed = await pinned(ctx, placed)
         if placed.placement.node is None:
             return await local.work.start(ctx, placed.bound)
         return await dispatcher().run(ctx, placed, None)
 
     async def recover(ctx: Context, placed: Placed) -> Any:
+        placed = await pinned(ctx, placed)
         # What was done decides, and not the preset, whose routes may have changed since.
         if binding := binding_of(ctx.origin.session, ctx.unique_id):
             return await dispatcher().run(ctx, placed, binding)
