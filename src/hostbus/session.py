@@ -29,7 +29,7 @@ class Session:
         self.number: int = row["number"]
         self.shared = bool(row["shared"])
         self.workspace = Path(row["workspace"])
-        self.caller: Session | None = None  # Set by whoever runs this session's turn as part of another's work.
+        self.caller: Call | None = None  # The call of another session that this one's turn works for, if any.
         self._choice: ModelChoice = None  # A model object cannot be stored.
         self.log = SessionLog(host.store, self.number, host.preset.name)
 
@@ -39,7 +39,7 @@ class Session:
     @property
     def root(self) -> Session:
         """The session that a person is attending to, and resumes."""
-        return self.caller.root if self.caller else self
+        return self.caller.session.root if self.caller else self
 
     @property
     def folder(self) -> Path:

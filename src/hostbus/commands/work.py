@@ -63,13 +63,13 @@ async def shown_host(
         sys.stdout = stdout
 
 
-async def preset_for(preset: str | None, session_id: str | None) -> str:
-    """The preset that was named, else that of the session, else the default."""
+async def preset_for(preset: str | None, session_id: str | None, default: str = DEFAULT_PRESET) -> str:
+    """The preset that was named, else that of the session, else *default*."""
     if preset is None and session_id is not None:
         async with open_store(home_folder()) as store:
             if (row := find_session(store, session_id)) and not row["shared"]:
                 return str(row["preset"])
-    return preset or DEFAULT_PRESET
+    return preset or default
 
 
 async def named_session(host: Host, session_id: str | None) -> Session:

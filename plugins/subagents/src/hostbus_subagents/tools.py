@@ -46,7 +46,7 @@ def handlers(running: Turns) -> list[Handler]:
             profile = rights.narrowed(parent, wanted)
             await (parent.host.model(model) if model else _require_model(parent))
             prompt = None if message is None else await _with_files(ctx, _checked(message), files or [])
-            child = await turns.open_child(parent, f"agent-{ctx.unique_id}")
+            child = await turns.open_child(ctx.origin, f"agent-{ctx.unique_id}")
 
             def add(db: Connection) -> None:
                 records.add(db, child.number, parent.number, name, profile, fork=fork)
@@ -80,7 +80,7 @@ def handlers(running: Turns) -> list[Handler]:
 
         async def enqueue() -> None:
             prompt = None if message is None else _checked(message)
-            child = await turns.open_child(parent, records.child_of(parent, name).session)
+            child = await turns.open_child(ctx.origin, records.child_of(parent, name).session)
             await parent.host.store.write(lambda db: running.enqueue(db, ctx, child, prompt, now=now))
 
         return await running.take(ctx, enqueue, now=now, background=background)
@@ -138,6 +138,6 @@ async def agents(
         return records.summary(store, agent) | transcript.page(store, agent, offset)
     if action == "rename":
         await store.write(lambda db: records.rename(db, agent, new_name or ""))
-    elif not await turns.stop(parent, agent):
+    elif not await turns.stop(call, agent):
         raise ToolError("CANCELLATION_UNCONFIRMED", f"{agent.name} has stopped, but its work may still finish.")
     return records.summary(store, records.child_of(parent, agent.session))

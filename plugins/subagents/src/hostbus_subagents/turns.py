@@ -6,7 +6,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from hostbus import Answer, ConfigError, Host, HostbusError, Model, Postponed, Session, ToolError
+from hostbus import Answer, Call, ConfigError, Host, HostbusError, Model, Postponed, Session, ToolError
 from hostbus_bus import Bus, Context, OutcomeUnknown
 
 from . import records, transcript
@@ -17,22 +17,22 @@ from .steps import PAUSES, stop_job
 _MAX_PENDING_JOBS = 1_000_000
 
 
-async def stop(parent: Session, agent: Agent) -> bool:
+async def stop(call: Call, agent: Agent) -> bool:
     """Stop all that a child is doing or has yet to do. False if some of it may still go on."""
-    store = parent.host.store
-    jobs = records.open_jobs(store, agent.number)
+    parent = call.session
+    jobs = records.open_jobs(parent.host.store, agent.number)
     stopped = [await stop_job(parent, job.id) for job in reversed(jobs)]  # Or each would start as the last one ends.
     for job in jobs:
         await _mark(parent, job, "stopped")
-    return await _halt(await open_child(parent, agent.session)) and all(stopped)
+    return await _halt(await open_child(call, agent.session)) and all(stopped)
 
 
-async def open_child(parent: Session, session_id: str) -> Session:
+async def open_child(call: Call, session_id: str) -> Session:
     try:
-        child = await parent.host.session(session_id, workspace=parent.workspace)
+        child = await call.session.host.session(session_id, workspace=call.session.workspace)
     except ConfigError as error:  # A workspace's own session is used under many presets.
         raise ToolError(error.code, error.message) from error
-    child.caller = parent
+    child.caller = call
     return child
 
 
@@ -92,7 +92,7 @@ class Turns:
                 await ctx.to_background()
             job, agent = self._own(ctx)
             await _wait_for_earlier(ctx, job)
-            answer = await self._answer(ctx, await open_child(parent, agent.session), now=now)
+            answer = await self._answer(ctx, await open_child(ctx.origin, agent.session), now=now)
         except asyncio.CancelledError:
             if ctx.cancel_requested:  # Otherwise the host is shutting down, and the child is only let go.
                 self._stopping.add(stopping := asyncio.create_task(self._stop(ctx)))
@@ -151,7 +151,7 @@ class Turns:
         if records.find_job(parent.host.store, ctx.unique_id) is None:
             return True
         job, agent = self._own(ctx)
-        child = await open_child(parent, agent.session)
+        child = await open_child(ctx.origin, agent.session)
         await parent.host.store.write(child.log.drop_notice(ctx.unique_id))
         try:
             return job.position is None or await _halt(child, self._running.get(ctx.unique_id))
