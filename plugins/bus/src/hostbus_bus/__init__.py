@@ -5,9 +5,13 @@ from .context import BlockingContext, Context
 from .events import Event
 from .handlers import Handler, HandlerError, OutcomeUnknown, Output, Step, handler
 from .plugin import BusPlugin
+from .records import Record
 from .submission import Submission, submit
+lazy from .ledger import OUTCOMES, STATES, Ledger, Screen
 
 __all__ = [
+    "OUTCOMES",
+    "STATES",
     "BlockingContext",
     "Bus",
     "BusPlugin",
@@ -15,8 +19,11 @@ __all__ = [
     "Event",
     "Handler",
     "HandlerError",
+    "Ledger",
     "OutcomeUnknown",
     "Output",
+    "Record",
+    "Screen",
     "Step",
     "Submission",
     "handler",
