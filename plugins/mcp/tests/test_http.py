@@ -11,7 +11,7 @@ from clients.lines import COMMAND, OLD
 from clients.web import TOKEN, served
 from hostbus import ConfigError
 from hostbus.testing import eventually
-from hostbus_mcp.http import TOKEN_VARIABLE, find_token, listen
+from hostbus_web import find_token, listen
 from kit import Gates
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
@@ -66,12 +66,12 @@ async def test_a_result_is_not_delivered_to_a_client_that_has_gone(open_session)
 
 
 def test_the_token_lasts_and_may_be_replaced(tmp_path, monkeypatch):
-    assert find_token(tmp_path) == find_token(tmp_path)
+    assert find_token(tmp_path, "mcp") == find_token(tmp_path, "mcp")
     (tmp_path / "mcp-token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
-    assert find_token(tmp_path)[0] == TOKEN
-    monkeypatch.setenv(TOKEN_VARIABLE, "")
-    with pytest.raises(ConfigError, match=TOKEN_VARIABLE):
-        find_token(tmp_path)
+    assert find_token(tmp_path, "mcp")[0] == TOKEN
+    monkeypatch.setenv("HOSTBUS_MCP_TOKEN", "")
+    with pytest.raises(ConfigError, match="HOSTBUS_MCP_TOKEN"):
+        find_token(tmp_path, "mcp")
 
 
 def test_a_port_in_use_is_named():

@@ -11,6 +11,7 @@ lazy from .blocks import (
     Field,
     Form,
     Grid,
+    Heading,
     Inline,
     Link,
     Markdown,
@@ -19,13 +20,17 @@ lazy from .blocks import (
     Moment,
     Mono,
     Notice,
+    Row,
     Section,
+    Span,
     Table,
+    Tabs,
     Text,
     Tone,
 )
 lazy from .pages import Page, Visit
 lazy from .plugin import Web
+lazy from .serving import authority, find_token, has_bearer, listen, serve_app
 
 __all__ = [
     "Badge",
@@ -38,6 +43,7 @@ __all__ = [
     "Field",
     "Form",
     "Grid",
+    "Heading",
     "Inline",
     "Link",
     "Markdown",
@@ -47,10 +53,18 @@ __all__ = [
     "Mono",
     "Notice",
     "Page",
+    "Row",
     "Section",
+    "Span",
     "Table",
+    "Tabs",
     "Text",
     "Tone",
     "Visit",
     "Web",
+    "authority",
+    "find_token",
+    "has_bearer",
+    "listen",
+    "serve_app",
 ]

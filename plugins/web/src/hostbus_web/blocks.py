@@ -8,8 +8,9 @@ import attrs
 
 type Tone = Literal["plain", "busy", "good", "warn", "bad"]
 type Values = Mapping[str, str | int | None]
-type Inline = str | int | float | Link | Badge | Mono | Moment | Meter | Button | Sequence[Inline] | None
-type Block = Text | Notice | Markdown | Code | Facts | Table | Form | Message | Section | Details | Card | Grid
+type Inline = str | int | float | Link | Badge | Mono | Moment | Meter | Span | Button | Sequence[Inline] | None
+type Block = Heading | Tabs | Text | Notice | Markdown | Code | Facts | Table | Form | Message | _Container
+type _Container = Section | Details | Card | Grid | Row
 
 _TONES: Mapping[Tone, tuple[str, ...]] = {
     "busy": ("running", "working"),
@@ -68,6 +69,15 @@ class Meter:
 
 
 @attrs.frozen
+class Span:
+    """A bar of a timeline. `start` and `end` are percentages of the whole."""
+
+    start: float
+    end: float
+    tone: Tone = "busy"
+
+
+@attrs.frozen
 class Button:
     """Runs an action of this page, or `PAGE/ACTION`, with `values`. `confirm` is a question to ask first."""
 
@@ -76,6 +86,22 @@ class Button:
     values: Values = frozendict()
     tone: Tone = attrs.field(default="plain", kw_only=True)
     confirm: str = attrs.field(default="", kw_only=True)
+
+
+@attrs.frozen
+class Heading:
+    """In place of the page's title. `aside` is for its state and buttons."""
+
+    title: str
+    aside: Inline = None
+
+
+@attrs.frozen
+class Tabs:
+    """`current` is the text of the link that leads here."""
+
+    links: Sequence[Link]
+    current: str
 
 
 @attrs.frozen
@@ -99,9 +125,10 @@ class Markdown:
 
 @attrs.frozen
 class Code:
-    """Preformatted text. A unified diff is coloured."""
+    """Preformatted text. A unified diff is coloured. With `follow` it stays scrolled to its end."""
 
     text: str
+    follow: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
@@ -139,6 +166,7 @@ class Form:
     fields: Sequence[Field]
     action: str | None = None
     values: Values = frozendict()
+    docked: bool = attrs.field(default=False, kw_only=True)  # At the foot of a conversation, which the page follows.
 
 
 @attrs.frozen
@@ -164,6 +192,7 @@ class Details:
     summary: Inline
     blocks: Sequence[Block]
     open: bool = attrs.field(default=False, kw_only=True)
+    key: str = attrs.field(default="", kw_only=True)  # Tells it from its neighbours, if those come and go.
 
 
 @attrs.frozen
@@ -171,10 +200,18 @@ class Card:
     title: Inline
     blocks: Sequence[Block]
     tone: Tone = "plain"
+    key: str = attrs.field(default="", kw_only=True)
 
 
 @attrs.frozen
 class Grid:
     """Blocks side by side, as many as fit."""
+
+    blocks: Sequence[Block]
+
+
+@attrs.frozen
+class Row:
+    """Buttons and short forms on one line, whose fields show their hints in place of labels."""
 
     blocks: Sequence[Block]

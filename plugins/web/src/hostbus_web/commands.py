@@ -1,0 +1,40 @@
+"""`hostbus web`."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from hostbus import ConfigError, home_folder
+from hostbus.terminal import command, json_option, preset_option, print_json, say
+
+lazy from .console import open_console
+lazy from .server import served
+
+_EXTRA = ("jinja2", "markdown_it", "python_multipart", "sse_starlette")
+
+
+@command()
+@click.option("--port", type=click.IntRange(0, 65535), default=7420, show_default=True, help="0 takes any free one.")
+@preset_option
+@json_option
+async def web(port: int, preset: str | None, as_json: bool) -> None:
+    """Serve the web console, which shows and steers the whole store.
+
+    The preset, by default `assistant`, supplies the plugins' pages and the console's settings. New sessions work in
+    the current folder.
+    """
+    if absent := [name for name in _EXTRA if find_spec(name) is None]:
+        raise ConfigError(
+            f'{absent[0]} is not installed. Install the extra: pip install ".[web]" in a clone of hostbus'
+        )
+    logging.getLogger("hostbus").addHandler(logging.StreamHandler())
+    async with open_console(preset, home_folder(), Path.cwd()) as console, served(console, port) as address:
+        for fault in console.faults.values():
+            say(fault, err=True)
+        print_json({"ok": True, "value": {"url": address.url}}) if as_json else say(address.url)
+        with suppress(asyncio.CancelledError):  # A signal is how the console is meant to end.
+            await asyncio.Event().wait()

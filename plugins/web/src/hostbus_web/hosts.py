@@ -1,0 +1,81 @@
+"""The console's hosts: one for each preset and workspace that it has had to do with."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from hostbus import ConfigError, Host, open_host
+from hostbus_bus import Bus
+
+_KEPT = 16
+
+
+def _version(host: Host) -> list[int | None]:
+    return [path.stat().st_mtime_ns if path.exists() else None for path in host.preset.files]
+
+
+@attrs.frozen(eq=False)
+class _Lease:
+    host: Host
+    version: list[int | None]
+    released: asyncio.Event
+
+
+class Hosts:
+    """*in_use* has the hosts that must stay open although no call is in flight on them."""
+
+    def __init__(self, home: Path, plugins: Sequence[object], in_use: list[Host]) -> None:
+        self._home = home
+        self._plugins = plugins
+        self._in_use = in_use
+        self._current: dict[tuple[str, str], _Lease] = {}
+        self._leases: list[_Lease] = []  # The last was used last.
+        self._opening: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._holders: set[asyncio.Task[None]] = set()
+
+    async def get(self, preset: str, workspace: str | Path, *extras: object) -> Host:
+        """An edited preset gets a new host, so that a new rule holds at once. The old one finishes its work."""
+        key = (preset, str(workspace))
+        async with self._opening[key]:
+            lease = self._current.get(key)
+            if lease is None or lease not in self._leases or lease.version != _version(lease.host):
+                opened: asyncio.Future[_Lease] = asyncio.get_running_loop().create_future()
+                holder = asyncio.create_task(self._hold(key, extras, opened))
+                self._holders.add(holder)
+                holder.add_done_callback(self._holders.discard)
+                lease = await asyncio.shield(opened)
+        self._leases.sort(key=lambda each: each is lease)
+        for old in self._leases[:-_KEPT]:
+            if self._is_idle(old.host):
+                self._leases.remove(old)
+                old.released.set()
+        return lease.host
+
+    async def _hold(self, key: tuple[str, str], extras: Sequence[object], opened: asyncio.Future[_Lease]) -> None:
+        """In a task of its own, since a plugin's lifespan must end in the task that began it."""
+        try:
+            async with open_host(key[0], home=self._home, workspace=key[1], plugins=[*self._plugins, *extras]) as host:
+                if host.store.path is None:
+                    raise ConfigError(f"The preset {key[0]} has `store: memory`, so the console cannot show its work.")
+                lease = self._current[key] = _Lease(host, _version(host), asyncio.Event())
+                self._leases.append(lease)
+                opened.set_result(lease)
+                await lease.released.wait()
+        except Exception as error:
+            if opened.done():
+                raise
+            opened.set_exception(error)
+
+    def _is_idle(self, host: Host) -> bool:
+        has_jobs = "bus" in host.hooks.plugins and Bus.of(host).runs
+        return not (has_jobs or host.pipeline.in_flight or host in self._in_use)
+
+    async def close(self) -> None:
+        """A shutdown: work that can be recovered is let go of, not cancelled."""
+        while self._holders:
+            for lease in self._leases:
+                lease.released.set()
+            await asyncio.wait(self._holders, timeout=0.1)  # One may still be opening.

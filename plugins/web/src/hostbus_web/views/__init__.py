@@ -1,0 +1,1 @@
+"""The console's own pages, which are made of the same blocks as a plugin's."""

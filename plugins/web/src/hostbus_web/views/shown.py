@@ -1,0 +1,85 @@
+"""Arguments, results and durations as blocks."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hostbus import Result
+
+from ..blocks import Block, Code, Facts, Inline, Link, Mono, Notice, Text, Tone, Values
+
+PAGE_ROWS = 50
+PAGE_CHARACTERS = 50_000
+_STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def one_line(text: str, limit: int) -> str:
+    return shortened(" ".join(text[: 4 * limit].split()), limit)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 60:
+        return f"{seconds * 1000:.0f}\xa0ms" if seconds < 1 else f"{seconds:.1f}\xa0s"
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes}m\xa0{seconds}s" if minutes < 60 else f"{minutes // 60}h\xa0{minutes % 60}m"
+
+
+def gist(arguments: object, limit: int = 70) -> Inline:
+    """Enough of a call's arguments to know it by: its first text, such as a command or a path, or else all."""
+    if not isinstance(arguments, Mapping) or not arguments:
+        return None
+    first = next(iter(arguments.values()))
+    text = first if isinstance(first, str) else " ".join(f"{name}={_json(each)}" for name, each in arguments.items())
+    return Mono(one_line(text, limit))
+
+
+def as_on_a_terminal(output: str) -> str:
+    """Without colours, and with a line that was redrawn as it was drawn last."""
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in _STYLES.sub("", output).split("\n"))
+
+
+def _json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def whole_text(value: object) -> str:
+    return value if isinstance(value, str) else _json(value, 2)
+
+
+def _is_short(value: object) -> bool:
+    return not isinstance(value, dict | list) and len(text := str(value)) <= 40 and "\n" not in text
+
+
+def value_blocks(value: Any, limit: int = PAGE_CHARACTERS) -> list[Block]:
+    """An object's long fields each get a box, so that a command or an output reads as it was written."""
+    if not isinstance(value, dict) or not 0 < len(value) <= 12:
+        return [Code(shortened(whole_text(value), limit))]
+    short = {name: Mono(whole_text(each)) for name, each in value.items() if _is_short(each) and each != ""}
+    blocks: list[Block] = [Facts(short)] if short else []
+    for name, each in value.items():
+        if not _is_short(each):
+            text = as_on_a_terminal(whole_text(each)) if name == "output" else whole_text(each)
+            blocks += [Text(name, quiet=True), Code(shortened(text, limit))]
+    return blocks
+
+
+def result_blocks(result: Result, limit: int = PAGE_CHARACTERS) -> list[Block]:
+    replay = [Notice(f"A replay: nothing ran now. The run finished at {result.finished_at}.")] * result.replayed
+    if result.error:
+        tone: Tone = "plain" if result.error.code == "CANCELLED" else "bad"
+        return [*replay, Notice([Mono(result.error.code), shortened(result.error.message, limit)], tone)]
+    return [*replay, *value_blocks(result.value, limit)]
+
+
+def pager(page: str, query: Values, last: str | int | None, *, is_first: bool) -> list[Block]:
+    """Links to the newest rows, and to those before *last*."""
+    newest = None if is_first else Link("← Newest", page, query)
+    older = None if last is None else Link("Older →", page, {**query, "before": last})
+    return [Text([newest, "·" if newest and older else None, older])] if newest or older else []
