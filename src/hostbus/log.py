@@ -51,7 +51,7 @@ MIGRATIONS = [
         finished REAL,
         arguments TEXT NOT NULL,
         result TEXT,
-        screened_by TEXT NOT NULL DEFAULT '',  -- The post-execute policies of the host that logged the result.
+        screened_by TEXT NOT NULL DEFAULT '',  -- The post-execute policies of the host that last wrote this row.
         traceback TEXT,
         UNIQUE (session, id)
     ) STRICT;
@@ -60,11 +60,11 @@ MIGRATIONS = [
     """
 ]
 
-_COLUMNS = "session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments"
-_VALUES = "?, ?, nullif(?, ''), ?, nullif(?, ''), ?, ?, ?, ?, ?, ?"
+_COLUMNS = "session, id, parent, tool, key, holds_key, from_model, preset, owner, started, arguments, screened_by"
+_VALUES = "?, ?, nullif(?, ''), ?, nullif(?, ''), ?, ?, ?, ?, ?, ?, ?"
 _OPEN = f"INSERT INTO calls ({_COLUMNS}) VALUES ({_VALUES}) ON CONFLICT DO NOTHING"
 _OPEN_AND_CLOSE = f"""
-    INSERT INTO calls ({_COLUMNS}, finished, result, traceback, screened_by) VALUES ({_VALUES}, ?, ?, nullif(?, ''), ?)
+    INSERT INTO calls ({_COLUMNS}, finished, result, traceback) VALUES ({_VALUES}, ?, ?, nullif(?, ''))
     ON CONFLICT DO NOTHING
 """
 # The last condition is the promise of one result: whoever comes second changes nothing.
@@ -91,7 +91,7 @@ class SessionLog:
         """It has no `None` or `bool`, which sqlite3 binds several times as slowly."""
         identity = (self._number, call.id, call.parent.id if call.parent else "", call.tool, call.key or "")
         origin = (int(holds_key), int(call.from_model), self._preset, self._store.owners.mine, call.entry.started)
-        return *identity, *origin, call.entry.arguments
+        return *identity, *origin, call.entry.arguments, call.session.host.policy.screens
 
     async def open_call(self, call: Call, change: Change[Any] | None = None, *, holds_key: bool = False) -> Any:
         """Log *call*. Returns the value of *change* or, without one, whether a row was added."""
@@ -105,11 +105,11 @@ class SessionLog:
 
     async def close_call(self, call: Call, result: Result) -> bool:
         """Log the result of *call*, and the call itself if need be. False if it already had one."""
-        ending = (time.time(), result.to_text(), call.entry.traceback or "", call.session.host.policy.screens)
+        ending = (time.time(), result.to_text(), call.entry.traceback or "")
 
         def update(db: sqlite3.Connection) -> bool:
             if not (
-                db.execute(_CLOSE, (*ending, self._number, call.id)).rowcount
+                db.execute(_CLOSE, (*ending, call.session.host.policy.screens, self._number, call.id)).rowcount
                 or _insert(db, _OPEN_AND_CLOSE, (*self._row(call), *ending))
             ):
                 return False

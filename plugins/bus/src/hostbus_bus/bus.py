@@ -289,14 +289,14 @@ class Bus:
                 await self.neighbours.watch(call, record, to_end=to_end)
 
     def _enclosing(self, call: Call, waits_for: Run | None = None) -> Run | None:
-        """The nearest running request that *call* is nested in."""
-        nearest, parent = None, call.parent
+        """The nearest running request that *call* is nested in, or that its session works for."""
+        nearest, parent = None, call.parent or call.session.caller
         while parent:
             if run := self._live.get(parent.id):
                 if run is waits_for:
                     raise ToolError("INVALID_REQUEST", "A request cannot wait for itself. Use another id.")
                 nearest = nearest or run
-            parent = parent.parent
+            parent = parent.parent or parent.session.caller
         return nearest
 
     # Stopping

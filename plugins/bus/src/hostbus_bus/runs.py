@@ -191,6 +191,8 @@ class Run:
         except BaseException as error:
             if self._bus.closed and not record.cancel_requested:
                 return self.release()
+            if isinstance(error, Postponed) and self._handler.recovery and not record.cancel_requested:
+                return self.release(error)  # It waits for a person, and is recovered when it is next asked for.
             in_recover = step is not self._handler.work
             outcome = outcomes.raised(error, record.id, after_cancel=record.cancel_requested, in_recover=in_recover)
         finally:
