@@ -51,12 +51,18 @@ def _merge(base: Any, over: Any) -> Any:
     return over
 
 
-def read_yaml(path: str | os.PathLike[str]) -> Document:
-    """Read a YAML or JSON file, or raise `ConfigError`. An empty file is an empty mapping."""
+def read_yaml(path: str | os.PathLike[str], *, text: str | None = None) -> Document:
+    """Read a YAML or JSON file, or raise `ConfigError`. An empty file is an empty mapping.
+
+    With *text*, that is read in place of the file, and *path* only names it in errors.
+    """
     reader = _Reader(os.fspath(path))
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+        if text is None:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+        else:
+            data = text.encode()
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError(f"{path}:1: the file is larger than {MAX_FILE_BYTES} bytes")
         root = reader.yaml.compose(data)

@@ -1,0 +1,7 @@
+"""Workflows: a graph of calls in YAML, run so that a crash repeats no finished step."""
+
+from .plugin import TOOL_NAME, Workflows
+lazy from .definition import check_arguments, load, read_source
+lazy from .verdicts import state_of
+
+__all__ = ["TOOL_NAME", "Workflows", "check_arguments", "load", "read_source", "state_of"]
