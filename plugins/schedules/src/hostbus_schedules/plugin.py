@@ -1,0 +1,119 @@
+"""Schedules as a plugin: the tools, and the rule that only a person lets something run unattended."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from sqlite3 import Row
+from typing import Any, Literal
+
+import attrs
+
+from hostbus import Ask, Call, Deny, Host, Session, Tool, ToolError, hookimpl, tool
+from hostbus.strict_json import loads
+lazy from hostbus_web import Page
+
+from . import person, records
+from .entries import Entry, EntryParameters
+lazy from .pages import page
+
+_ADD_DESCRIPTION = """\
+Call a tool at cron times from now on, with the user's approval. Use the tool `agent` for a recurring task, or \
+`workflow` with its `source`. You are told the latest result in your next turn."""
+NOT_SERVED = "Nothing fires until `hostbus serve` runs."
+_SHOWN_FIRINGS = 5
+
+
+async def _add(call: Call, entry: Entry) -> dict[str, Any]:
+    store = call.session.host.store
+    added = records.summary(store, await records.add(call.session, entry))
+    shown = {name: added[name] for name in ("name", "cron", "time_zone", "next")}
+    return shown if records.is_served(store) else shown | {"note": NOT_SERVED}
+
+
+@tool
+async def schedule(
+    call: Call, action: Literal["list", "show", "pause", "resume", "remove"], name: str | None = None
+) -> Any:
+    """List this session's and this workspace's schedules, or show, pause, resume or remove the one with `name`."""
+    session = call.session
+    store = session.host.store
+    if action == "list":
+        summaries = [records.summary(store, each) for each in records.every(store) if _is_near(each, session)]
+        return [{key: each[key] for key in ("name", "cron", "tool", "state", "next", "last")} for each in summaries]
+    if (found := _named(session, name)) is None:
+        raise ToolError("NOT_FOUND", "Give the `name` of a schedule of this session or workspace. `list` has them.")
+    if action != "show":
+        await records.change(store, found, action)
+        return f"{action.capitalize()}d {name}."
+    is_own = found["session"] == session.number  # Another session's results passed another policy.
+    firings = [each if is_own else each | {"report": None} for each in records.firings(store, found, _SHOWN_FIRINGS)]
+    return records.summary(store, found) | {"firings": firings}
+
+
+def _is_near(found: Row, session: Session) -> bool:
+    return bool(found["session"] == session.number or found["workspace"] == str(session.workspace))
+
+
+def _named(session: Session, name: str | None) -> Row | None:
+    found = records.find(session.host.store, name or "")
+    return found if found and _is_near(found, session) else None
+
+
+def _preview(when: str, workspace: object, tool_name: str, arguments: Mapping[str, Any]) -> str:
+    lines = [when, f"In {workspace}, call {tool_name} with:"]
+    for name, value in arguments.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines += [f"  {json.dumps(name)}:", *(f"    {line}" for line in text.splitlines())]
+    return "\n".join(lines)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Schedules:
+    """Keeps cron entries, which `hostbus serve` fires."""
+
+    hostbus_needs = ("bus",)
+
+    @hookimpl
+    async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
+        await records.migrate(host.store)
+        yield
+
+    @hookimpl
+    async def hostbus_register_tools(self, host: Host) -> list[Tool]:
+        add = Tool(name=person.ADD_TOOL, description=_ADD_DESCRIPTION, parameters=EntryParameters(host), run=_add)
+        return [add, schedule]
+
+    @hookimpl
+    async def hostbus_pre_execute(self, call: Call) -> Deny | Ask | None:
+        if call.tool == person.ADD_TOOL:
+            if call.session.host.store.path is None:
+                return Deny("`store: memory` cannot keep a schedule.")
+            return None if person.is_behind(call) else Ask("a schedule runs again and again, with nobody watching")
+        if call.tool == schedule.name and (found := _named(call.session, call.arguments.get("name"))):
+            if call.arguments["action"] == "resume":
+                return Ask("the schedule would run again, with nobody watching")
+            if call.arguments["action"] in ("pause", "remove") and found["session"] != call.session.number:
+                return Ask("the schedule belongs to another session")
+        return None
+
+    @hookimpl
+    async def hostbus_preview(self, call: Call) -> str | None:
+        if call.tool == person.ADD_TOOL:
+            entry = Entry(**call.arguments)
+            return _preview(entry.timing().explanation(), call.session.workspace, entry.tool, entry.arguments)
+        if call.tool == schedule.name and (found := _named(call.session, call.arguments.get("name"))):
+            when = f"{call.arguments['action']} {found['name']}: {records.timing_of(found).explanation()}"
+            return _preview(when, found["workspace"], found["tool"], loads(found["arguments"]))
+        return None
+
+    @hookimpl
+    async def hostbus_doctor(self, host: Host) -> list[str]:
+        is_needed = any(not each["paused"] for each in records.every(host.store))
+        return (
+            [f"There are schedules, but no scheduler. {NOT_SERVED}"]
+            if is_needed and not records.is_served(host.store)
+            else []
+        )
+
+    @hookimpl(optionalhook=True)
+    async def hostbus_web_pages(self) -> list[Page]:
+        return [page]

@@ -1,0 +1,3 @@
+from conftest import cli
+
+__all__ = ["cli"]
