@@ -1,0 +1,91 @@
+"""The text of an entry, which is a message, a call with its result, or a summary: as stored, and as it may be shown."""
+
+import sqlite3
+from typing import Any
+
+import attrs
+
+from hostbus import Call, Host, Result, Session, iso_time
+from hostbus.strict_json import dumps, loads
+
+TOOL = "history"
+# These pass on another call's output, which a policy for that call would not recognise under their name.
+_CARRIERS = ("execution_bus", "job_wait", "job_output", "job_kill")
+_UNSEEN = "[Withheld: it repeats output that a policy which is on now has not seen.]"
+
+
+@attrs.frozen(kw_only=True)
+class Entry:
+    """`entry` is the id to read from. A summary has that of the first entry that it covers, and ends at `through`."""
+
+    session: str
+    entry: int
+    kind: str
+    at: str
+    text: str
+    through: int | None = None
+
+
+def plain(value: Any) -> str:
+    """JSON without its quoting, in which the word after a line break would start with an n."""
+    match value:
+        case str():
+            return value
+        case dict():
+            return "\n".join(f"{key}: {plain(item)}" for key, item in value.items())
+        case list():
+            return "\n".join(map(plain, value))
+    return dumps(value)
+
+
+def message_text(row: sqlite3.Row) -> str:
+    return str(loads(row["data"])["text"])
+
+
+def call_text(row: sqlite3.Row, result: Result | None = None) -> str:
+    result = result or _stored_result(row)
+    outcome = _result_text(result) if result else "[No result yet.]"
+    return "\n".join(filter(None, [row["tool"], plain(loads(row["arguments"]) or ""), f"→ {outcome}"]))
+
+
+def _stored_result(row: sqlite3.Row) -> Result | None:
+    return Result.from_json(loads(row["result"])) if row["result"] else None
+
+
+def _result_text(result: Result) -> str:
+    return f"Error {result.error.code}: {result.error.message}" if result.error else plain(result.value)
+
+
+async def show(host: Host, entry_id: int) -> tuple[Entry, bool] | None:
+    """The entry as *host*'s post-execute policies leave it, and whether they changed it. `None` if it is gone."""
+    if not (rows := host.store.read(_ENTRY, entry_id)):
+        return None
+    row = rows[0]
+    stored = call_text(row) if row["kind"] == "call" else row["summary"] or message_text(row)
+    text = await _screened(Session(host, row), row, stored) if host.policy.screens else stored
+    about = {"session": row["id"], "entry": row["first"] or entry_id, "kind": row["kind"], "through": row["last"]}
+    return Entry(**about, at=iso_time(row["at"]), text=text), text != stored
+
+
+_ENTRY = """
+    SELECT sessions.*, entry.kind, entry.at, messages.data, calls.id AS call_id, tool, arguments, result,
+           summary.text AS summary, first, last, coalesce(calls.screened_by, summary.screened_by) AS screened_by
+    FROM history_entries AS entry JOIN sessions ON number = entry.session
+    LEFT JOIN messages ON messages.position = entry.source AND entry.kind NOT IN ('call', 'summary')
+    LEFT JOIN calls ON calls.position = entry.source AND entry.kind = 'call'
+    LEFT JOIN history_summaries AS summary ON summary.entry = entry.id
+    WHERE entry.id = ?
+"""
+
+
+async def _screened(session: Session, row: sqlite3.Row, text: str) -> str:
+    policy, seen_by = session.host.policy, row["screened_by"] or ""
+    if not set(policy.screens.split("\n")) <= set(seen_by.split("\n")):
+        if row["kind"] == "summary":
+            return _UNSEEN
+        if row["tool"] in _CARRIERS:
+            text = call_text(row, Result(_UNSEEN))
+        elif result := _stored_result(row):
+            text = call_text(row, await policy.screen(session.logged_call(row["call_id"]), result, seen_by))
+    # Whole, as a result of our own tool: cut to a snippet or a page, a secret might no longer be recognised.
+    return _result_text(await policy.screen(Call("", TOOL, frozendict(), session), Result(text)))
