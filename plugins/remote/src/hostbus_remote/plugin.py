@@ -8,12 +8,14 @@ import attrs
 
 from hostbus import ConfigError, Host, HostbusError, Job, Session, Tool, hookimpl, suggest, tool
 from hostbus_bus import Bus
+lazy from hostbus_web import Page
 
 from . import hookspecs, records
 from .extra import require_temporal
 from .routing import routed
 from .settings import NODE_RULE, Settings, is_node_name
 lazy from .dispatch import Dispatcher
+lazy from .pages import nodes_page
 
 SHELL = "bash"
 
@@ -88,3 +90,7 @@ class Remote(Settings):
             return [error.message]
         absent = [node for node in self.known_nodes if node not in online]
         return [f"The node {node} is offline. Run `hostbus worker --node {node}` there." for node in absent]
+
+    @hookimpl(optionalhook=True)
+    def hostbus_web_pages(self) -> list[Page]:
+        return [nodes_page(self)]

@@ -6,10 +6,12 @@ import attrs
 
 from hostbus import Ask, Call, Deny, Host, Session, Tool, hookimpl
 from hostbus_bus import Handler
+lazy from hostbus_web import Page
 
 from . import records, rights, tools
 from .settings import Settings
 from .turns import Turns
+lazy from .pages import page
 
 _PROMPT = """\
 You are a subagent: another agent or a program gave you your task, and cannot answer questions while you work. \
@@ -69,3 +71,7 @@ class Subagents(Settings):
     @hookimpl(optionalhook=True)
     async def hostbus_node(self, session: Session) -> str | None:
         return agent.profile.node if (agent := records.of(session)) else None
+
+    @hookimpl(optionalhook=True)
+    def hostbus_web_pages(self) -> list[Page]:
+        return [page()]

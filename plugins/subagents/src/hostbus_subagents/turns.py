@@ -86,8 +86,9 @@ class Turns:
         try:
             if job := find_job():
                 await _mark(parent, job, "running")
-            else:
+            elif not ctx.last_checkpoint:  # Otherwise its child has been deleted, and must not start afresh.
                 await admit()
+            await ctx.checkpoint(True)
             if background:
                 await ctx.to_background()
             job, agent = self._own(ctx)

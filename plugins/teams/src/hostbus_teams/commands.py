@@ -26,6 +26,7 @@ from hostbus_subagents import call_in_session
 
 from . import records
 from .records import Team
+from .settings import MODES
 from .tools import Member
 
 _DEFAULT_PRESET = "assistant"
@@ -95,12 +96,15 @@ async def teams(session_id: str | None, limit: int, as_json: bool) -> None:
 
 @command(teams)
 @click.argument("file")
+@click.option("--model", metavar="PROVIDER:NAME", help="For the members that name none.")
 @preset_option
 @session_option
 @json_option
-async def create(file: str, preset: str | None, session_id: str | None, as_json: bool) -> int:
+async def create(file: str, model: str | None, preset: str | None, session_id: str | None, as_json: bool) -> int:
     """Make a team from a YAML file with its name, brief and members."""
     arguments = attrs.asdict(read_yaml(file).structure(_TeamFile))
+    for member in arguments["members"]:
+        member["model"] = member["model"] or model
     async with shown_host(await preset_for(preset, session_id, _DEFAULT_PRESET), Display()) as host:
         session = await (host.workspace_session() if session_id is None else named_session(host, session_id))
         result = await session.call("team_create", arguments)
@@ -115,7 +119,7 @@ _deadline_option = click.option("--deadline", type=float, metavar="SECONDS", hel
 @command(teams)
 @_name_argument
 @click.option("--rounds", type=click.IntRange(1), default=1, show_default=True)
-@click.option("--mode", type=click.Choice(["round-robin", "parallel"], case_sensitive=False), default="round-robin")
+@click.option("--mode", type=click.Choice(MODES, case_sensitive=False), default=MODES[0], show_default=True)
 @_concurrency_option
 @_deadline_option
 @_owner_option

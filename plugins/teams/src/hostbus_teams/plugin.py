@@ -6,9 +6,11 @@ import attrs
 
 from hostbus import Host, Tool, hookimpl
 from hostbus_bus import Handler
+lazy from hostbus_web import Page
 
 from . import records, tools
 from .settings import Settings
+lazy from .pages import page
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -29,3 +31,7 @@ class Teams(Settings):
     @hookimpl
     async def hostbus_register_tools(self) -> list[Tool]:
         return [tools.teams]
+
+    @hookimpl(optionalhook=True)
+    def hostbus_web_pages(self) -> list[Page]:
+        return [page()]

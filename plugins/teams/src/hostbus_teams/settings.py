@@ -1,12 +1,16 @@
 """What a preset says about teams."""
 
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import attrs
 
 from hostbus import Bounds
 
 type Seconds = Annotated[float, Bounds(0.001, 30 * 24 * 3600)]
+type Mode = Literal["round-robin", "parallel"]
+
+MODES = get_args(Mode.__value__)
+DIRECTORS = ("user", "lead")  # The authors of posts that are not members'.
 
 
 @attrs.define(kw_only=True, eq=False)

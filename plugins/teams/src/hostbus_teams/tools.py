@@ -13,10 +13,9 @@ from hostbus_subagents import Background, resumable, stop_job, value_of
 from . import plans, prompts, records
 from .records import Team
 from .runs import Run
-from .settings import Seconds, Settings
+from .settings import DIRECTORS, Mode, Seconds, Settings
 
 _LISTED = 100
-_DIRECTORS = ("user", "lead")
 _is_name = re.compile(r"[\w-]{1,48}").fullmatch
 
 
@@ -53,7 +52,7 @@ def handlers(settings: Settings) -> list[Handler]:
         ctx: Context,
         name: str,
         rounds: Annotated[int, Bounds(0), "0 resumes a paused or stopped run. More replaces what is left of it."] = 1,
-        mode: Literal["round-robin", "parallel"] = "round-robin",
+        mode: Mode = "round-robin",
         concurrency: Annotated[int, Bounds(1)] | None = None,
         deadline: Annotated[Seconds | None, "Seconds after which members are stopped."] = None,
         background: Background = False,
@@ -95,10 +94,10 @@ def _check_roster(name: str, members: list[Member], settings: Settings) -> None:
     for each in (name, *(member.name for member in members)):
         if not _is_name(each):
             raise ToolError("INVALID_INPUT", f"A name is 1 to 48 letters, digits, _ and -, unlike {each[:64]!r}.")
-    taken = set(_DIRECTORS)
+    taken = set(DIRECTORS)
     for member in members:
         if member.name.casefold() in taken:
-            rule = f"Members' names differ from each other, and from {' and '.join(_DIRECTORS)}"
+            rule = f"Members' names differ from each other, and from {' and '.join(DIRECTORS)}"
             raise ToolError("INVALID_INPUT", f"{rule}. Rename {member.name}.")
         taken.add(member.name.casefold())
 

@@ -1,0 +1,131 @@
+"""Scripted models that play several agents, in this process and for real ones."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from hostbus import Prompt
+from hostbus.testing import require_program
+from hostbus_script import ScriptedModel
+from kit import Gates, plugin
+from loopback import Loopback
+
+
+def preset(bus=True, **subagents):
+    return {"plugins": {"bus": bus, "subagents": subagents or True}}
+
+
+def echo(request):
+    return request.messages[-1].text
+
+
+def prompts(request):
+    return [message.text for message in request.messages if isinstance(message, Prompt)]
+
+
+def gated_command(name):
+    """A command that adds *name* to marks.txt, and waits for the file `go`."""
+    return f"echo {name} >> marks.txt; until [ -e go ]; do sleep 0.05; done; echo {name} ended"
+
+
+class Cast:
+    """One script for each agent, chosen by the first word of its role, or else of its first prompt."""
+
+    def __init__(self, **scripts):
+        self._models = {name: ScriptedModel(steps) for name, steps in scripts.items()}
+
+    def __getitem__(self, name):
+        return self._models[name]
+
+    async def reply(self, request, on_text):
+        return await self[_part(self._models, request.system, request.messages[0].text)].reply(request, on_text)
+
+
+def _part(scripts, system, prompt):
+    return next((name for name in scripts if f"You are {name}," in system), None) or prompt.split()[0]
+
+
+def console_settings(home, cast):
+    """A preset whose model is *cast*, the gates of its handler `gated`, and the plugins that bring both."""
+    path, gates = home / "console.yaml", Gates()
+    path.write_text("{model: 'cast:any', plugins: {bus: true, subagents: true, teams: true}}")
+    return path, gates, [gates.plugin, plugin(model=lambda: nullcontext(cast))]
+
+
+async def shows(web, path, words):
+    async with asyncio.timeout(60):
+        while words not in (text := await web.text(path)):
+            await asyncio.sleep(0.02)
+    return text
+
+
+class Stage:
+    """Real processes in one workspace, whose model is a loopback server. `asked` counts its requests by part."""
+
+    def __init__(self, stack, workspace, home):
+        self._stack, self.workspace, self.preset = stack, workspace, home / "stage.yaml"
+        self.scripts, self.asked = {}, Counter()
+        self.server = stack.enter_context(Loopback([self._step] * 10))
+        self.configure()
+
+    def configure(self, **plugins):
+        plugins = {"subagents": True, "teams": True} | plugins
+        self.preset.write_text(json.dumps({"extends": "coding", "model": "openai:any", "plugins": plugins}))
+
+    def _step(self, body):
+        system, prompt = (message["content"] for message in body["messages"][:2])
+        self.asked[name := _part(self.scripts, system, prompt)] += 1
+        step = self.scripts[name][sum(message["role"] == "assistant" for message in body["messages"])]
+        return step(body) if callable(step) else step
+
+    def start(self, *arguments):
+        command = [sys.executable, "-P", "-m", "hostbus", *map(str, arguments)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(command, cwd=self.workspace, env=os.environ | self.server.env, text=True, **pipes)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def start_turn(self, prompt):
+        return self.start("run", prompt, "--session", "main", "--preset", self.preset)
+
+    @staticmethod
+    def finish(process):
+        output, errors = process.communicate(timeout=120)
+        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+    def run(self, *arguments):
+        return self.finish(self.start(*arguments))
+
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--json").stdout)
+
+    @property
+    def marks(self):
+        path = self.workspace / "marks.txt"
+        return path.read_text().split() if path.exists() else []
+
+    def go(self):
+        (self.workspace / "go").touch()
+
+    @staticmethod
+    def wait_for(condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+@contextmanager
+def staged(workspace, home):
+    require_program("bwrap")
+    with ExitStack() as stack:
+        stage = Stage(stack, workspace, home)
+        stack.callback(stage.go)  # Commands outlive their host.
+        yield stage
+        assert not stage.server.rejections

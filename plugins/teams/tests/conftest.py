@@ -1,0 +1,3 @@
+from ...subagents.tests.conftest import stage
+
+__all__ = ["stage"]

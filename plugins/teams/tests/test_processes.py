@@ -1,0 +1,59 @@
+"""Real processes, real commands and a model server that counts requests."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from loopback import Use
+
+from ...subagents.tests.cast import gated_command
+
+README = Path(__file__).parents[1].joinpath("README.md").read_text()
+
+
+def create(stage):
+    (stage.workspace / "review.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", README)[1])
+    return stage.run("teams", "create", "review.yaml", "--preset", stage.preset)
+
+
+@pytest.mark.parametrize("mode", ["round-robin", "parallel"])
+def test_a_host_killed_during_a_round_resumes_with_no_repeat(stage, mode):
+    stage.scripts = {
+        "author": [[Use("bash", {"command": "echo author >> marks.txt"})], "a1", "a2"],
+        "critic": [[Use("bash", {"command": gated_command("critic")})], "c1", "c2"],
+    }
+    create(stage)
+    first = stage.start("teams", "run", "review", "--rounds", 2, "--mode", mode)
+    stage.wait_for(lambda: "critic" in stage.marks and stage.json("teams")[0]["post_count"])
+    first.kill()
+    stage.finish(first)
+    assert stage.json("teams")[0]["state"] == "interrupted"
+
+    stage.go()
+    resumed = stage.json("teams", "resume", "review")["value"]
+
+    assert sorted(post["text"] for post in resumed["posts"]) == ["a1", "a2", "c1", "c2"]
+    assert (sorted(stage.marks), stage.asked) == (["author", "critic"], {"author": 3, "critic": 3})
+
+
+def test_the_readmes_commands_work(stage):
+    stage.scripts = {"author": ["a1", "a2"], "critic": ["c1", "c2", "in confidence"]}
+    assert create(stage).returncode == 0
+    lines = re.search(r"(?s)```sh\n(.*?)```", README)[1].splitlines()[1:]
+
+    done = {words[2]: stage.run(*words[1:]) for words in (shlex.split(line, comments=True) for line in lines)}
+
+    assert [each for each in done.values() if each.returncode] == []
+    assert done["ask"].stdout == "in confidence\n"
+    assert re.findall(r"(?m)^    (\w.*)", done["read"].stdout) == ["Start with the parser.", "a1", "c1", "a2", "c2"]
+    assert stage.json("teams")[0]["state"] == "closed"
+
+
+def test_a_fault_in_a_team_file_is_named_by_its_line(stage):
+    (stage.workspace / "bad.yaml").write_text("name: t\nbrief: b\nmembers:\n  - {name: a, rol: r}\n")
+
+    done = stage.run("teams", "create", "bad.yaml", "--preset", stage.preset)
+
+    assert (done.returncode, "bad.yaml:4" in done.stderr) == (2, True)
