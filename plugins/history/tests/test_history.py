@@ -330,3 +330,14 @@ async def test_a_nested_result_that_its_parent_kept_back_is_not_shown(open_sessi
     await (await open_session(OFF, plugins=[plugin(echo, outer)], session="old")).call("outer")
 
     assert (await ask(await open_session(ON), session="old")).endswith("call]\nouter\n→ true")
+
+
+async def test_a_deeply_nested_result_does_not_stop_the_index(open_session):
+    @hostbus.tool
+    async def deep() -> object:
+        return json.loads("[" * 2000 + '"core"' + "]" * 2000)
+
+    session = await open_session(ON, plugins=[plugin(deep)])
+    assert (await session.call("deep")).ok
+
+    assert "[session" in await ask(session, query="core")

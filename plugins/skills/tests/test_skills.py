@@ -125,6 +125,8 @@ def test_a_colon_in_a_description_is_text(shelf):
         ("---\nname: tea\ndescription: 'open\n\n---\n", "3: not valid YAML"),
         ("---\nname: tea\ndescription: x\nname: pot\n---\n", "4: name: repeated key"),
         (f"---\nname: {'a' * 65}\ndescription: x\n---\n", "2: name: must be at most 64"),
+        ("---\nname: tea\ndescription: \x1b[1m\n---\n", "3: not valid YAML: it has a control"),
+        ("---\nname: tea\ndescription:x\nlicense: MIT\n---\n", "3: not valid YAML"),
         (b"---\nname: tea\ndescription: caf\xe9\n---\n", "3: is not UTF-8"),
         pytest.param("---\nname: " + "\n" + "- " * 2000 + "\n---\n", "1: not valid YAML", id="deep"),
         pytest.param("---\n" + "a: b\n" * 7000 + "---\n", "1: the front matter has over", id="long"),

@@ -26,15 +26,15 @@ class Entry:
     through: int | None = None
 
 
-def plain(value: Any) -> str:
+def plain(value: Any, levels: int = 32) -> str:
     """JSON without its quoting, in which the word after a line break would start with an n."""
     match value:
         case str():
             return value
-        case dict():
-            return "\n".join(f"{key}: {plain(item)}" for key, item in value.items())
-        case list():
-            return "\n".join(map(plain, value))
+        case dict() if levels:
+            return "\n".join(f"{key}: {plain(item, levels - 1)}" for key, item in value.items())
+        case list() if levels:
+            return "\n".join(plain(item, levels - 1) for item in value)
     return dumps(value)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import attrs
 from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from hostbus import ConfigError, describe
 
@@ -82,9 +83,14 @@ def _read_fields(file: Path, front_matter: str) -> dict[str, _Field]:
     try:
         root = _compose(front_matter)
     except MarkedYAMLError as error:
-        mark = error.context_mark if "end" in str(error.problem) else error.problem_mark
+        # What was left unfinished is noticed only on a later line.
+        is_unfinished = re.search("stream end|end of stream|could not find", str(error.problem))
+        mark = (is_unfinished and error.context_mark) or error.problem_mark
         problem = ", ".join(filter(None, [error.context, error.problem]))
         raise ConfigError(f"{file}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}") from None
+    except ReaderError as error:
+        line = front_matter.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{file}:{line}: not valid YAML: it has a control character") from None
     except (YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise ConfigError(f"{file}:1: not valid YAML: {describe(error)}") from None
     fields: dict[str, _Field] = {}
