@@ -256,3 +256,35 @@ async def test_steps_of_a_cancelled_request_never_run_later(open_session, how):
 
     assert (gates.started, session.log.open_calls()) == (["a"], [])
     assert not session.host.store.read("SELECT id FROM bus_requests WHERE finished IS NULL")
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+async def test_a_postponed_request_is_kept_only_if_it_can_recover_and_never_runs_out_of_recoveries(
+    open_session, idempotent
+):
+    answers = []
+
+    @handler(idempotent=idempotent)
+    async def patient() -> str:
+        if not answers:
+            raise hostbus.Postponed("APPROVAL_REQUIRED", "Ask the user.")
+        return answers[0]
+
+    session = await open_session(bus_preset(), plugins=[plugin(patient)])
+    assert [code(await session.call("patient", key="k")) for _ in range(5)] == ["APPROVAL_REQUIRED"] * 5
+
+    answers.append("yes")
+
+    assert (await session.call("patient", key="k")).value == ("yes" if idempotent else None)
+
+
+async def test_a_request_lends_its_slot_to_a_session_that_works_for_it(open_session):
+    @handler
+    async def delegate(ctx: Context, depth: int) -> int:
+        helper = await ctx.origin.session.host.session()
+        helper.caller = ctx.origin
+        return depth and 1 + (await helper.call("delegate", {"depth": depth - 1})).value
+
+    session = await open_session(bus_preset(concurrency=1), plugins=[plugin(delegate)])
+
+    assert (await asyncio.wait_for(session.call("delegate", {"depth": 3}), 30)).value == 3
