@@ -16,7 +16,8 @@ from hostbus_schedules import person, records
 from hostbus_schedules.entries import Entry
 from hostbus_schedules.scheduler import Scheduler
 from hostbus_script import ScriptedModel, use
-from kit import code, request, send
+from hostbus_web.testing import serve_console
+from kit import code, plugin, request, send
 
 MARK = "echo x >> marks.txt"
 HOLD = f"{MARK}; until [ -e go ]; do sleep 0.02; done; echo released"
@@ -273,3 +274,33 @@ async def test_a_model_may_stop_its_own_schedule_but_start_none_and_stop_no_othe
     assert code(await do(world.session, "resume")) == "APPROVAL_REQUIRED"
     assert (await do(world.session, "remove")).ok
     assert code(await do(world.session, "show")) == "NOT_FOUND"
+
+
+async def test_the_preset_of_a_schedule_is_protected_from_other_sessions(world, open_session, tmp_path):
+    (tmp_path / "own.yaml").write_text(f"extends: {world.preset}")
+    world.session = await open_session(tmp_path / "own.yaml")
+    await world.add()
+    other = await open_session(world.preset)
+
+    await other.call("bash", {"command": "echo 'plugins: {}' > own.yaml; touch ran"})
+
+    assert (tmp_path / "ran").exists()
+    assert (tmp_path / "own.yaml").read_text().startswith("extends")
+
+
+async def test_a_policy_that_is_switched_on_later_sees_stored_results(world, open_session, tmp_path):
+    async def post_execute(call, result):
+        return hostbus.Result("[redacted]") if call.tool in ("bash", "workflow") else None
+
+    await world.add(tool="workflow", arguments={"source": "steps: {a: {run: echo $((6*7))x}}"})
+    await world.after(60, await world.scheduler())
+    redactor = [plugin(post_execute=post_execute)]
+    session = await open_session(world.preset, plugins=redactor, session="asker")
+
+    shown = [str((await session.call("schedule", {"action": "show", "name": "n"})).value)]
+    async with serve_console(world.preset, tmp_path, plugins=redactor) as console:
+        pages = ("/schedules?id=n", f"/workflows?session=asker&id={world.firings('key')[0]}")
+        shown += [await console.text(page) for page in pages]
+
+    assert "42x" in world.firings("report")[0]
+    assert [("[redacted]" in text, "42x" in text) for text in shown] == [(True, False)] * 3

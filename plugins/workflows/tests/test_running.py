@@ -151,7 +151,7 @@ async def test_a_result_stays_text_in_a_command_and_rules_see_it(open_session, t
 
     result = await session.call("workflow", flow(steps))
 
-    assert "drop ended failed: Error DENIED" in result.error.message
+    assert "drop (failed): Error DENIED" in result.error.message
     assert (tmp_path / "copy").read_text() == (tmp_path / "text").read_text()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["copy", "text"]
 
@@ -255,3 +255,13 @@ async def test_an_agent_and_an_acp_agent_are_steps(open_session, notes, tmp_path
 
     assert result.value == "I read a draft", result
     assert "did you mean 'other'" in (await session.call("workflow", flow(steps))).error.message
+
+
+async def test_a_run_that_waits_for_approval_can_be_cancelled(open_session, tmp_path):
+    session = await open_session(coding(ask=["bash"]))
+    assert code(await session.call("workflow", flow({"a": {"run": "touch ran"}}), key="k")) == "APPROVAL_REQUIRED"
+
+    await session.call("job_kill", {"job_id": "k"})
+
+    assert (await session.call("job_wait", {"job_id": "k"})).value["state"] == "cancelled"
+    assert not (tmp_path / "ran").exists()

@@ -85,3 +85,10 @@ def test_a_mistake_is_a_usage_error_that_leaves_the_key_free(cli, write):
 
     write(a={"call": "mark", "with": {"x": 1}})
     assert cli.json(*RUN)["ok"]
+
+
+def test_a_cancel_after_a_crash_admits_that_a_step_was_cut_off(cli, write):
+    write(a={"call": "mark", "with": {"x": 1, "crash": True}})
+    assert cli.run(*RUN).returncode == -9
+
+    assert cli.run("jobs", "cancel", "k").stdout == "k: unknown\n"

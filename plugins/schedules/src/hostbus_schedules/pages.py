@@ -1,6 +1,5 @@
 """The console's page: the schedules with a form to add one, and one schedule with its firings."""
 
-import json
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from hostbus_web import (
     Facts,
     Field,
     Form,
+    Heading,
     Inline,
     Link,
     Moment,
@@ -29,6 +29,7 @@ from hostbus_web import (
 
 from . import person, records
 from .entries import Entry
+from .reports import arguments_text, screen_again
 
 _SHOWN_CHARACTERS = 120
 
@@ -36,7 +37,7 @@ _SHOWN_CHARACTERS = 120
 async def _view(visit: Visit) -> list[Block]:
     store = visit.store
     if visit.get("id"):
-        return _one_schedule(visit)
+        return await _one_schedule(visit)
     found = [records.summary(store, each) for each in records.every(store)]
     rows: list[list[Inline]] = [
         [
@@ -69,8 +70,8 @@ def _form(visit: Visit) -> Form:
     example = 'JSON, such as {"command": "make test"} for bash, or {"file_path": "nightly.yaml"} for workflow'
     fields = [
         Field("name", "Name"),
-        Field("cron", "Cron line", hint="Minute, hour, day, month and weekday: 30 2 * * MON-FRI", required=True),
-        Field("time_zone", "Time zone", hint="Such as Europe/Berlin. By default the machine's."),
+        Field("cron", "Cron line", hint="30 2 * * MON-FRI", required=True),
+        Field("time_zone", "Time zone", hint="The machine's"),
         Field("tool", "Tool", "bash", choices=tools),
         Field("arguments", "Arguments", kind="text", hint=example),
         Field("missed", "After downtime", "run", choices=["run", "skip"], hint="Run once, or skip to the next time."),
@@ -78,12 +79,16 @@ def _form(visit: Visit) -> Form:
     return Form("Add", fields, "add")
 
 
-def _one_schedule(visit: Visit) -> list[Block]:
+async def _one_schedule(visit: Visit) -> list[Block]:
     found = records.require(visit.store, visit["id"])
     schedule, firings = records.summary(visit.store, found), records.firings(visit.store, found)
+    try:
+        await screen_again(await visit.session(found["session_id"], found["preset"]), firings)
+    except ConfigError as error:  # Without its preset there is no policy to pass.
+        firings = [each | {"report": f"Not shown: {error}"} if each["call_id"] else each for each in firings]
     facts = {
-        "When": [records.timing_of(found).explanation(), " ", Mono(schedule["cron"])],
-        "State": [Badge(schedule["state"]), " ", *_buttons(schedule)],
+        "When": records.timing_of(found).explanation(),
+        "Cron line": Mono(schedule["cron"]),
         "Next": schedule["next"] and Moment(schedule["next"]),
         "After downtime": schedule["missed"],
         "Session": Link(schedule["session"], "sessions", {"id": schedule["session"]}),
@@ -91,7 +96,6 @@ def _one_schedule(visit: Visit) -> list[Block]:
         "Preset": schedule["preset"],
         "Tool": Mono(schedule["tool"]),
     }
-    arguments = Code(json.dumps(schedule["arguments"], ensure_ascii=False, indent=2))
     rows: list[list[Inline]] = [
         [Moment(each["due"]), Badge(each["state"]), each["report"][:_SHOWN_CHARACTERS]] for each in firings
     ]
@@ -101,7 +105,9 @@ def _one_schedule(visit: Visit) -> list[Block]:
         if len(each["report"]) > _SHOWN_CHARACTERS
     ]
     return [
-        Section(schedule["name"], [Facts(facts), arguments]),
+        Heading(schedule["name"], aside=[Badge(schedule["state"]), *_buttons(schedule)]),
+        Facts(facts),
+        Code(arguments_text(schedule["arguments"])),
         Section("Firings", [Table(["Due", "State", "Result"], rows, empty="It has not fired yet."), *long_reports]),
     ]
 

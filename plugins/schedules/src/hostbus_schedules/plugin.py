@@ -1,6 +1,5 @@
 """Schedules as a plugin: the tools, and the rule that only a person lets something run unattended."""
 
-import json
 from collections.abc import AsyncIterator, Mapping
 from sqlite3 import Row
 from typing import Any, Literal
@@ -13,6 +12,7 @@ lazy from hostbus_web import Page
 
 from . import person, records
 from .entries import Entry, EntryParameters
+from .reports import arguments_text, screen_again
 lazy from .pages import page
 
 _ADD_DESCRIPTION = """\
@@ -44,8 +44,11 @@ async def schedule(
     if action != "show":
         await records.change(store, found, action)
         return f"{action.capitalize()}d {name}."
-    is_own = found["session"] == session.number  # Another session's results passed another policy.
-    firings = [each if is_own else each | {"report": None} for each in records.firings(store, found, _SHOWN_FIRINGS)]
+    firings = records.firings(store, found, _SHOWN_FIRINGS)
+    if found["session"] == session.number:
+        await screen_again(session, firings)
+    else:  # Its results passed another session's policy.
+        firings = [each | {"report": None} for each in firings]
     return records.summary(store, found) | {"firings": firings}
 
 
@@ -59,11 +62,7 @@ def _named(session: Session, name: str | None) -> Row | None:
 
 
 def _preview(when: str, workspace: object, tool_name: str, arguments: Mapping[str, Any]) -> str:
-    lines = [when, f"In {workspace}, call {tool_name} with:"]
-    for name, value in arguments.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        lines += [f"  {json.dumps(name)}:", *(f"    {line}" for line in text.splitlines())]
-    return "\n".join(lines)
+    return f"{when}\nIn {workspace}, call {tool_name} with:\n{arguments_text(arguments)}"
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -75,6 +74,7 @@ class Schedules:
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
         await records.migrate(host.store)
+        host.controls += records.preset_files(host.store)  # A scheduler loads them with nobody watching.
         yield
 
     @hookimpl

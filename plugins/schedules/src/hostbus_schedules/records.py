@@ -1,6 +1,7 @@
 """Schedules and their firings. Each function that takes `db` runs in one transaction, so schedulers can race."""
 
 import time
+from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import Any
 
@@ -26,6 +27,7 @@ _MIGRATIONS = [
         tool TEXT NOT NULL,
         arguments TEXT NOT NULL,
         preset TEXT NOT NULL,
+        preset_files TEXT NOT NULL,
         workspace TEXT NOT NULL,
         paused INTEGER NOT NULL DEFAULT 0,
         next_due INTEGER
@@ -39,6 +41,7 @@ _MIGRATIONS = [
         state TEXT NOT NULL,
         owner TEXT,
         finished REAL,
+        call_id TEXT,  -- The logged call that has its whole result.
         report TEXT NOT NULL DEFAULT '',  -- An excerpt of the result, as post-execute left it.
         PRIMARY KEY (schedule, due)
     ) STRICT;
@@ -67,15 +70,17 @@ def timing_of(schedule: Row) -> Timing:
 
 async def add(session: Session, entry: Entry) -> Row:
     name, timing, host = entry.name or new_name(), entry.timing(), session.host
-    what = (entry.missed, entry.tool, dumps(entry.arguments), host.preset.name, str(session.workspace))
+    preset = (host.preset.name, dumps([str(path) for path in host.preset.files]))
+    what = (entry.missed, entry.tool, dumps(entry.arguments), *preset, str(session.workspace))
     row = (session.number, name, timing.cron, timing.time_zone, *what, timing.next_after(time.time()))
 
     def insert(db: Connection) -> None:
         if db.execute("SELECT count(*) FROM schedules").fetchone()[0] >= MAX_SCHEDULES:
             raise ToolError("SCHEDULE_LIMIT", f"There are {MAX_SCHEDULES} schedules already. Remove some.")
         if not db.execute(
-            """INSERT INTO schedules (session, name, cron, time_zone, missed, tool, arguments, preset, workspace,
-                                      next_due) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+            """INSERT INTO schedules (session, name, cron, time_zone, missed, tool, arguments, preset, preset_files,
+                                      workspace, next_due)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
             row,
         ).rowcount:
             raise ToolError("NAME_TAKEN", f"There is already a schedule {name}. Remove it, or choose another name.")
@@ -96,6 +101,10 @@ def require(store: Store, name: str) -> Row:
 
 def every(store: Store) -> list[Row]:
     return store.read(f"{_SCHEDULES} ORDER BY name")
+
+
+def preset_files(store: Store) -> list[Path]:
+    return [Path(path) for (path,) in store.read("SELECT DISTINCT value FROM schedules, json_each(preset_files)")]
 
 
 async def change(store: Store, schedule: Row, action: str) -> None:
@@ -136,6 +145,7 @@ def firings(store: Store, schedule: Row, limit: int = KEPT_FIRINGS) -> list[dict
             "key": row["key"] or None,
             "state": "interrupted" if row["cut_off"] else row["state"],
             "finished_at": row["finished"] and iso_time(row["finished"]),
+            "call_id": row["call_id"],
             "report": row["report"],
         }
         for row in store.read(sql, schedule["number"], limit)
@@ -176,14 +186,13 @@ def _advance(db: Connection, schedule: Row, now: float) -> None:
     sql = "INSERT OR IGNORE INTO schedule_firings (schedule, due, key, state, finished, report) VALUES (?,?,?,?,?,?)"
     is_missed = schedule["missed"] == "skip" and now - due > GRACE_SECONDS
     if first < due or is_missed:
-        until = f"{'through' if is_missed else 'until'} {timing.local(due)}"
-        db.execute(sql, (number, first, "", "missed", now, f"No scheduler ran{f' {until}' * (first < due)}."))
-    if is_missed:
-        pass
-    elif db.execute("SELECT 1 FROM schedule_firings WHERE schedule = ? AND finished IS NULL", (number,)).fetchone():
-        db.execute(sql, (number, due, "", "skipped", now, "An earlier firing had not ended."))
-    else:  # The number keeps it apart from the firings of a removed schedule of that name.
-        db.execute(sql, (number, due, f"schedule.{schedule['name']}.{number}.{due}", "running", None, ""))
+        db.execute(sql, (number, first, "", "missed", now, f"No scheduler ran until {timing.local(now)}."))
+    if not is_missed:
+        key = f"schedule.{schedule['name']}.{number}.{due}"  # The number sets it apart from a removed one of that name.
+        if db.execute("SELECT 1 FROM schedule_firings WHERE schedule = ? AND finished IS NULL", (number,)).fetchone():
+            db.execute(sql, (number, due, "", "skipped", now, "An earlier firing had not ended."))
+        else:
+            db.execute(sql, (number, due, key, "running", None, ""))
     db.execute(
         """DELETE FROM schedule_firings WHERE schedule = ?1 AND finished IS NOT NULL
            AND due <= (SELECT due FROM schedule_firings WHERE schedule = ?1 ORDER BY due DESC LIMIT 1 OFFSET ?2)""",

@@ -16,7 +16,6 @@ from hostbus import (
     Store,
     StoreError,
     describe,
-    excerpt,
     hookimpl,
     open_host,
 )
@@ -25,11 +24,11 @@ from hostbus_approvals import waiting
 from hostbus_workflows import state_of
 
 from . import records
+from .reports import report_of
 
 logger = logging.getLogger("hostbus")
 CONCURRENCY = 32
 POLL_SECONDS = 1
-_REPORT_BYTES = 4000
 _RETRY_SECONDS = 60  # For a firing that waits for something else than approval, such as a busy session.
 
 
@@ -111,14 +110,13 @@ class Scheduler:
             except Exception as error:
                 logger.exception("The schedule %s could not be fired", firing["name"])
                 state, result = "failed", Result.failure("FIRING_FAILED", describe(error))
-        report = excerpt(Result(result.value, result.error), result.call_id or "", bool(result.call_id), _REPORT_BYTES)
-        await self._note(firing, state, report)
+        await self._note(firing, state, report_of(result, result.call_id), result.call_id)
         if state == "waiting" and result.error:
             delay = 0 if result.error.code == "APPROVAL_REQUIRED" else _RETRY_SECONDS
             self._waiting[firing] = result.error.message, time.monotonic() + delay
         return None
 
-    async def _note(self, firing: Row, state: str, report: str) -> None:
+    async def _note(self, firing: Row, state: str, report: str, call_id: str | None = None) -> None:
         """The model is told in the same transaction, and so once."""
         finished = None if state in ("running", "waiting") else time.time()
         due = records.timing_of(firing).local(firing["due"])
@@ -126,7 +124,7 @@ class Scheduler:
         row = (f"schedule:{firing['number']}", f"{notice}\n{report}", firing["session"])
 
         def note(db: Connection) -> None:
-            records.update_firing(db, firing, state=state, finished=finished, report=report)
+            records.update_firing(db, firing, state=state, finished=finished, report=report, call_id=call_id)
             if finished:
                 sql = "INSERT OR REPLACE INTO notices SELECT number, ?, ? FROM sessions WHERE number = ? AND NOT shared"
                 db.execute(sql, row)

@@ -1,7 +1,9 @@
 """When a cron line is due. cronsim follows Debian's cron, also where the clocks change."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from itertools import takewhile
 from zoneinfo import ZoneInfo, available_timezones
 lazy from difflib import get_close_matches
@@ -13,7 +15,7 @@ lazy import tzlocal
 from hostbus import Invalid
 
 MAX_CRON_CHARACTERS = 500
-_FORM = "write minute, hour, day, month and weekday, such as '30 2 * * MON-FRI'"
+_FORM = "write minute, hour, day, month and weekday, in quotes, such as '30 2 * * MON-FRI'"
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -35,11 +37,14 @@ class Timing:
     @classmethod
     def checked(cls, cron: str, time_zone: str | None, now: float) -> Timing:
         """In the machine's time zone, unless one is named. Raises `Invalid`."""
-        timing = cls(_NICKNAMES.get(cron.strip().lower(), " ".join(cron.split())), _zone_name(time_zone))
+        zone = _zone_name(_machine_zone_name() if time_zone is None else time_zone)
+        timing = cls(_NICKNAMES.get(cron.strip().lower(), " ".join(cron.split())), zone)
         try:
             # cronsim takes a sixth field for seconds, where other crons take it for the year.
-            if len(timing.cron.split()) != 5 or len(cron) > MAX_CRON_CHARACTERS:
-                raise CronSimError("not five short fields")
+            if len(timing.cron.split()) != 5:
+                raise CronSimError("not five fields")
+            if len(cron) > MAX_CRON_CHARACTERS:
+                raise CronSimError(f"over {MAX_CRON_CHARACTERS} characters")
             if timing.next_after(now) is None:
                 raise CronSimError("no date fits it")
         except CronSimError as error:
@@ -72,15 +77,21 @@ class Timing:
         return f"{CronSim(self.cron, datetime.now()).explain()}, {self.time_zone} time"
 
 
-def _zone_name(name: str | None) -> str:
-    zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
-    if name is None:
-        try:
-            name = tzlocal.get_localzone_name()
-        except LookupError, ValueError, OSError:
-            name = None
-        if name is None:
-            raise Invalid("this machine's has no name; give one, such as Europe/Berlin", ("time_zone",))
+@cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
+
+
+def _machine_zone_name() -> str:
+    with suppress(LookupError, ValueError, OSError):
+        name, now = tzlocal.get_localzone_name(), datetime.now().astimezone()
+        if name and now.astimezone(ZoneInfo(name)).utcoffset() == now.utcoffset():  # tzlocal ignores a TZ like CET-1.
+            return name
+    raise Invalid("this machine's time zone has no name; give one, such as Europe/Berlin", ("time_zone",))
+
+
+def _zone_name(name: str) -> str:
+    zones = _zones()
     if found := zones.get(wanted := name.strip().lower()):
         return found
     cities = {zone.rpartition("/")[2]: zone for zone in zones}

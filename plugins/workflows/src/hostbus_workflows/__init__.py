@@ -2,6 +2,6 @@
 
 from .plugin import TOOL_NAME, Workflows
 lazy from .definition import check_arguments, load, read_source
-lazy from .verdicts import state_of
+lazy from .verdicts import rescreened, state_of
 
-__all__ = ["TOOL_NAME", "Workflows", "check_arguments", "load", "read_source", "state_of"]
+__all__ = ["TOOL_NAME", "Workflows", "check_arguments", "load", "read_source", "rescreened", "state_of"]

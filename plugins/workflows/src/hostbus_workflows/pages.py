@@ -10,25 +10,26 @@ from hostbus_web import (
     Code,
     Details,
     Facts,
+    Heading,
     Link,
     Moment,
     Mono,
     Page,
     Section,
     Table,
-    Text,
     Visit,
 )
 
 from . import records
 from .showing import outcome, took
+from .verdicts import rescreened
 
 _SHOWN_RUNS = 100
 
 
 async def _view(visit: Visit) -> list[Block]:
     if visit.get("id"):
-        return _one_run(visit)
+        return await _one_run(visit)
     rows = [
         [
             Link(run["run"], "workflows", _address(run)),
@@ -48,19 +49,22 @@ def _address(run: Mapping[str, Any]) -> dict[str, str]:
     return {"session": run["session"], "id": run["run"]}
 
 
-def _one_run(visit: Visit) -> list[Block]:
+async def _one_run(visit: Visit) -> list[Block]:
     found = records.find(visit.store, visit["id"], visit["session"])
     run, steps = records.summary(visit.store, found), records.steps(visit.store, found)
+    session = await visit.session(found["session"], found["preset"])
+    for step in steps:
+        if result := await rescreened(session, step["call_id"]):
+            step["result"] = result.to_json()
     facts = Facts(
         {
-            "State": Badge(run["state"]),
             "Job": Link(run["run"], "jobs", _address(run)),
             "Session": Link(run["session"], "sessions", {"id": run["session"]}),
             "Started": Moment(run["started_at"]),
             "Finished": run["finished_at"] and Moment(run["finished_at"]),
         }
     )
-    buttons: list[Block] = [Text(Button("Resume", "resume", _address(run)))] if found["left_alone"] else []
+    buttons = [Button("Resume", "resume", _address(run))] if found["left_alone"] else []
     rows = [
         [each["step"], Mono(each["tool"]), Badge(each["state"]), ", ".join(each["needs"]), took(each)] for each in steps
     ]
@@ -70,7 +74,8 @@ def _one_run(visit: Visit) -> list[Block]:
         if (text := outcome(each))
     ]
     return [
-        Section(run["workflow"], [facts, *buttons]),
+        Heading(run["workflow"], aside=[Badge(run["state"]), *buttons]),
+        facts,
         Section("Steps", [Table(["Step", "Tool", "State", "Needs", "Took"], rows)]),
         *([Section("Results", results)] if results else []),
     ]

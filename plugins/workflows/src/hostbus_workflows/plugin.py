@@ -1,23 +1,24 @@
 """Workflows as a plugin: one handler, whose steps are nested calls."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 import attrs
 
 from hostbus import Ask, Call, Deny, Host, ToolError, hookimpl
-from hostbus_bus import Context, Handler, HandlerError, handler
+from hostbus_bus import Context, Handler, handler
 lazy from hostbus_web import Page
 
 from . import records
 lazy from .pages import page
-lazy from .runner import run
+lazy from .runner import refuse_unless_stopped, run
 
 TOOL_NAME = "workflow"
 
 
 # No limit on recoveries: each step has its own, and a long run may outlive many hosts.
-@handler(name=TOOL_NAME, idempotent=True, recovery_limit=None, exclusive=True)
+@handler(name=TOOL_NAME, recovery_limit=None, exclusive=True)
 async def workflow(
     ctx: Context,
     file_path: str | None = None,
@@ -34,8 +35,16 @@ async def workflow(
 
     A step starts once those that it needs or refers to have succeeded.
     """
-    if (file_path is None) == (source is None):
-        raise HandlerError("INVALID_INPUT", "Give either file_path or source.")
+    return await run(ctx, file_path, source, inputs or {})
+
+
+@workflow.recover
+async def _recover(
+    ctx: Context, file_path: str | None = None, source: str | None = None, inputs: dict[str, Any] | None = None
+) -> Any:
+    if ctx.cancel_requested:
+        refuse_unless_stopped(ctx)
+        raise asyncio.CancelledError
     return await run(ctx, file_path, source, inputs or {})
 
 

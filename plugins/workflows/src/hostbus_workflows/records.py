@@ -70,6 +70,11 @@ def ended_steps(store: Store, run: int) -> dict[str, Row]:
     return {row["name"]: row for row in store.read(sql, run)}
 
 
+def has_running_step(store: Store, session: int, run_id: str) -> bool:
+    run = begun(store, session, run_id)
+    return bool(run and store.read("SELECT 1 FROM workflow_steps WHERE run = ? AND state = 'running'", run["number"]))
+
+
 def _has_runs(store: Store) -> bool:
     return bool(store.read("SELECT 1 FROM sqlite_schema WHERE name = 'workflow_runs'"))
 
@@ -126,6 +131,7 @@ def _step(row: Row, run: Row) -> dict[str, Any]:
         "tool": row["tool"],
         "needs": row["needs"].split(),
         "state": state,
+        "call_id": row["call_id"],
         "seconds": row["started"] and row["finished"] and round(row["finished"] - row["started"], 3),
         "result": loads(row["result"] or row["problem"] or "null"),
     }

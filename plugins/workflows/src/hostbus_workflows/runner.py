@@ -13,12 +13,21 @@ from hostbus_sandbox import boundary_of
 from . import records
 from .definition import Workflow, load, read_source
 from .templates import filled
-from .verdicts import state_of
+from .verdicts import rescreened, state_of
 
 _SHOWN_BYTES = 4000  # Of each step that failed.
 
 
+def refuse_unless_stopped(ctx: Context) -> None:
+    """For a run that was cancelled while no host had it. One that only waited for approval has stopped for sure."""
+    session = ctx.origin.session
+    if records.has_running_step(session.host.store, session.number, ctx.request_id):
+        raise OutcomeUnknown("The run was cancelled after its host stopped during a step. Check what that step did.")
+
+
 async def run(ctx: Context, file_path: str | None, source: str | None, given: Mapping[str, Any]) -> Any:
+    if (file_path is None) == (source is None):
+        raise HandlerError("INVALID_INPUT", "Give either file_path or source.")
     session, label = ctx.origin.session, file_path or "source"
     store = session.host.store
     begun = records.begun(store, session.number, ctx.request_id)
@@ -87,11 +96,8 @@ class _Run:
     async def _recall(self, name: str) -> tuple[str, Result]:
         """A refusal holds no key, so without this a step that a person has denied would ask again."""
         step = self._ended_before[name]
-        logged, result = self._session.log.call(step["call_id"]), self._session.log.result(step["call_id"])
-        assert logged
+        result = await rescreened(self._session, step["call_id"]) or self._session.log.result(step["call_id"])
         assert result
-        call = self._session.logged_call(step["call_id"])
-        result = await self._session.host.policy.screen(call, result, logged["screened_by"])
         return "failed" if result.error and step["state"] == "succeeded" else step["state"], result
 
     async def _call(self, name: str) -> tuple[str, Result]:
@@ -117,7 +123,7 @@ class _Run:
             reasons = [f"The step {name} waits. {error.message}" for name, error in waiting.items()]
             return Postponed(min(error.code for error in waiting.values()), "\n".join(reasons))
         lines = [
-            f"The step {name} ended {state}: {excerpt(Result(result.value, result.error), '', False, _SHOWN_BYTES)}"
+            f"Step {name} ({state}): {excerpt(Result(result.value, result.error), '', False, _SHOWN_BYTES)}"
             for name, (state, result) in sorted(obstacles.items())
         ]
         skipped = [name for name in steps if name not in obstacles and name not in self._values]
