@@ -150,3 +150,16 @@ async def test_a_memory_store_leaves_nothing_behind(open_session, hostbus_home):
     assert (await session.call("test", {"delayMs": 0, "fail": False}, key="k")).ok
     assert (await session.call("test", {"delayMs": 0, "fail": False}, key="k")).replayed
     assert os.listdir(hostbus_home) == ["preset-0.yaml"]  # noqa: PTH208
+
+
+async def test_a_deleted_session_leaves_no_copy_in_pages_that_split(open_session, hostbus_home, run_hostbus):
+    gone, kept = await open_session("xiaohe", session="gone"), await open_session("xiaohe", session="kept")
+    for number in range(200):
+        await gone.call("absent", {"text": f"private words {number}"})
+        await kept.call("absent", {"text": "x" * (number * 37 % 900)})
+    for session in (gone, kept):
+        await session.host.close()
+
+    run_hostbus("sessions", "delete", "gone")
+
+    assert b"private words" not in (hostbus_home / "store.sqlite3").read_bytes()

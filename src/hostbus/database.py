@@ -64,6 +64,7 @@ def open_database(path: Path | None, versions: dict[str, int]) -> sqlite3.Connec
         is_new = patiently(lambda: _check(db, path, versions))
         # fullfsync: on macOS a plain fsync stops at the drive's cache.
         db.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON")
+        db.execute("PRAGMA secure_delete=FAST")  # Or a page that splits would keep copies of rows deleted later.
         if is_new:
             patiently(lambda: db.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL"))
         db.execute("PRAGMA journal_size_limit=67108864")

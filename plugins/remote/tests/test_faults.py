@@ -106,7 +106,7 @@ async def test_files_come_from_the_root_that_made_them_after_the_roots_are_reord
     other = node.root.with_name("other")
     other.mkdir()
     (other / "out").write_text("wrong")
-    node.serve("turned", "--root", other)
+    node.serve("turned", "--root", other).wait_until_serving()
     arguments = {"command": f"{gated_command('marks')}; echo right > out", "artifacts": ["out"]}
     usual = asyncio.create_task(session.call("bash", arguments))
     relative = asyncio.create_task(session.call("bash", arguments | {"node_root": ".", "artifacts_into": "relative"}))
@@ -123,7 +123,8 @@ async def test_files_come_from_the_root_that_made_them_after_the_roots_are_reord
 
 
 async def test_a_worker_with_a_new_preset_serves_old_callers_and_repeats_nothing(server, machine, caller):
-    node, session = machine(server.address).serve("changed"), await caller(routes={"gated": "changed"})
+    node = machine(server.address).serve("changed").wait_until_serving()
+    session = await caller(routes={"gated": "changed"})
     before = asyncio.create_task(session.call("gated", {"name": "before"}))
     await eventually(lambda: node.runs("before"))
 
@@ -131,7 +132,7 @@ async def test_a_worker_with_a_new_preset_serves_old_callers_and_repeats_nothing
     node.preset = node.preset.copy(node.preset.with_name("another.yaml"))
     for name in ("before", "after"):
         node.open_gate(name)
-    node.serve("changed")
+    node.serve("changed").wait_until_serving()
 
     assert "it was not run again" in (await before).error.message
     assert (await session.call("gated", {"name": "after"})).value == str(node.root)
@@ -139,7 +140,7 @@ async def test_a_worker_with_a_new_preset_serves_old_callers_and_repeats_nothing
 
 
 async def test_a_pool_shares_work_and_never_restarts_a_lost_workers_request(server, machine, caller):
-    pool = [machine(server.address).serve("pool") for _ in range(2)]
+    pool = [machine(server.address).serve("pool").wait_until_serving() for _ in range(2)]
     session, names = await caller(routes={"gated": "pool"}, lost_seconds=4), ["a", "b", "c", "d"]
     async with asyncio.timeout(60):
         while len((await session.call("nodes")).value[0]["workers"]) < 2:

@@ -129,6 +129,7 @@ class Notebook:
             said = " ".join(kernel.backlog.decode(errors="replace").strip().splitlines()[-1:])[-300:] or "no answer"
             raise _not_started(f"{python} failed ({said}). It needs the packages ipykernel and cloudpickle.") from None
         kernel.unlink_sockets()
+        kernel.forget_output()  # What Python says as it starts is no cell's output.
         return kernel
 
     async def _offer_tools(self, kernel: KernelProcess) -> None:

@@ -149,6 +149,10 @@ class KernelProcess:
             if not self._read():
                 break
 
+    def forget_output(self) -> None:
+        self.take_output()
+        self.backlog.clear()
+
     def _read(self) -> bool:
         try:
             data = os.read(self._output, _READ_BYTES)
