@@ -76,6 +76,6 @@ async def time_searches(session: hostbus.Session) -> Figures:
 
 async def tools() -> Figures:
     async with session_with(
-        plugins={"files": True, "policy": {"default": "allow", "deny": ["read(*.env)"]}}
+        plugins={"bus": True, "files": True, "policy": {"default": "allow", "deny": ["read(*.env)"]}}
     ) as session:
         return await time_large_file(session) | await time_searches(session)
