@@ -103,19 +103,22 @@ async def processes() -> Figures:
     figures = {}
     async with session_with():
         for count in (1, 8):
-            start = str(time.time() + 2 + count / 2)
-            command = (sys.executable, __file__, start)
-            children = [await asyncio.create_subprocess_exec(*command, stdout=-1) for _ in range(count)]
-            reports = [json.loads((await child.communicate())[0]) for child in children]
+            children = [subprocess.Popen([sys.executable, __file__], stdin=-1, stdout=-1) for _ in range(count)]
+            for child in children:
+                child.stdout.readline()  # It is ready.
+            for child in children:
+                child.stdin.close()
+            reports = [json.load(child.stdout) for child in children]
             figures[f"request {count}"] = 2e6 / sum(done for done, _ in reports)
             figures[f"slowest {count}"] = max(slowest for _, slowest in reports) * 1e6
     return figures
 
 
-async def _send_for_two_seconds(start: float) -> None:
+async def _send_for_two_seconds() -> None:
     async with session_with(nothing) as session:
-        await asyncio.sleep(start - time.time())
-        done, slowest = 0, 0.0
+        print(flush=True)
+        sys.stdin.read()
+        start, done, slowest = time.time(), 0, 0.0
         while (begun := time.time()) < start + 2:
             assert (await session.call("nothing", {"number": done})).value == done
             done, slowest = done + 1, max(slowest, time.time() - begun)
@@ -155,4 +158,4 @@ async def million() -> Figures:
 
 
 if __name__ == "__main__":
-    asyncio.run(_send_for_two_seconds(float(sys.argv[1])))
+    asyncio.run(_send_for_two_seconds())

@@ -66,6 +66,16 @@ async def test_slow_commits_move_to_a_thread(store, monkeypatch):
     assert await store.write(lambda db: threading.current_thread()) is not threading.main_thread()
 
 
+async def test_the_log_is_rewound_when_checkpoints_fall_behind(store, monkeypatch):
+    monkeypatch.setattr("hostbus.store._SLOW_SECONDS", 0)
+    store.read("PRAGMA wal_autocheckpoint=0")
+    for number in range(30):
+        await store.write(insert(f"{number}" + "x" * 300_000))
+
+    assert store.path.with_name("store.sqlite3-wal").stat().st_size < 6_000_000
+    assert len(values(store)) == 30
+
+
 async def test_migrations_run_once_each_and_all_or_nothing(store):
     scripts = ["CREATE TABLE t (value UNIQUE)", "ALTER TABLE t ADD COLUMN more DEFAULT 7"]
     await store.write(insert("a"))

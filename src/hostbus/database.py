@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import StoreError
@@ -10,6 +11,7 @@ from .errors import StoreError
 APPLICATION_ID = 0x48425553  # "HBUS"
 BUSY_SECONDS = 30
 _CHECKED_BYTES = 4 << 20  # Reading a larger store at every start would be felt. `hostbus doctor` reads it all.
+_LOG_BYTES = 4_500_000  # A little more than the write-ahead log reaches between two checkpoints.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -27,6 +29,16 @@ def patiently[T](attempt: Callable[[], T]) -> T:
             if primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.0005)
+
+
+def rewind_log(db: sqlite3.Connection, path: Path) -> None:
+    """Writers that never pause outrun SQLite's own checkpoints, so its log would grow and slow every commit."""
+    with suppress(OSError, sqlite3.Error):
+        if path.with_name(f"{path.name}-wal").stat().st_size > _LOG_BYTES:
+            try:
+                db.executescript("PRAGMA busy_timeout=20; PRAGMA wal_checkpoint(RESTART)")
+            finally:
+                db.execute("PRAGMA busy_timeout=0")
 
 
 def is_damage(error: BaseException) -> bool:
@@ -67,7 +79,7 @@ def open_database(path: Path | None, versions: dict[str, int]) -> sqlite3.Connec
         db.execute("PRAGMA secure_delete=FAST")  # Or a page that splits would keep copies of rows deleted later.
         if is_new:
             patiently(lambda: db.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL"))
-        db.execute("PRAGMA journal_size_limit=67108864")
+        db.execute(f"PRAGMA journal_size_limit={_LOG_BYTES}")
     except BaseException:
         leave_untouched(db)
         db.close()

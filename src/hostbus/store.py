@@ -161,9 +161,14 @@ class Store:
         return None
 
     async def _commit_in_thread(self, batch: list[_Write]) -> None:
+        def commit() -> None:
+            if self.path:
+                database.rewind_log(self._db, self.path)
+            database.patiently(partial(self._commit, batch))
+
         failure = None
         try:
-            await in_thread(lambda: database.patiently(lambda: self._commit(batch)))
+            await in_thread(commit)
         except sqlite3.Error as error:
             failure = self._failure(error)
         self._committing = None
