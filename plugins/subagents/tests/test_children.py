@@ -230,7 +230,7 @@ async def test_names_are_unique_and_private_to_their_parent(family):
     ("arguments", "expected", "words"),
     [
         ({"message": " "}, "INVALID_INPUT", "empty"),
-        ({"name": "a b"}, "INVALID_INPUT", "'a b'"),
+        ({"name": "a\nb"}, "INVALID_INPUT", "printable"),
         ({"node": "big"}, "INVALID_INPUT", "no node 'big'"),
         ({"tools": ["gatd"]}, "DENIED", "gated"),
         ({"model": "gpt"}, "CONFIGURATION", "PROVIDER:NAME"),

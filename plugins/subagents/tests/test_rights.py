@@ -62,8 +62,8 @@ async def test_a_tool_that_was_not_given_is_hidden_and_refused_by_every_route(fa
     assert (await (await family(cast, session="other")).call("mark")).ok
 
 
-@settings(max_examples=15)
-@given(st.lists(st.none() | st.sets(st.sampled_from(["a", "b", "c", "*", "[ab]"])), min_size=1, max_size=3))
+@settings(max_examples=40)
+@given(st.lists(st.none() | st.sets(st.sampled_from(["a", "b", "c", "*", "[ab]"])), min_size=2, max_size=3))
 def test_no_chain_of_requests_widens_rights(chain):
     def named(name):
         async def run() -> None: ...

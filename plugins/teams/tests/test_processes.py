@@ -1,7 +1,10 @@
 """Real processes, real commands and a model server that counts requests."""
 
+import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,9 +54,22 @@ def test_the_readmes_commands_work(stage):
     assert stage.json("teams")[0]["state"] == "closed"
 
 
-def test_a_fault_in_a_team_file_is_named_by_its_line(stage):
-    (stage.workspace / "bad.yaml").write_text("name: t\nbrief: b\nmembers:\n  - {name: a, rol: r}\n")
+@pytest.mark.parametrize("member", ["{name: b, rol: r}", "{name: A, role: r}"])
+def test_a_fault_in_a_team_file_is_named_by_its_line(stage, member):
+    (stage.workspace / "bad.yaml").write_text(f"name: t\nbrief: b\nmembers:\n- {{name: a, role: r}}\n- {member}\n")
 
     done = stage.run("teams", "create", "bad.yaml", "--preset", stage.preset)
 
-    assert (done.returncode, "bad.yaml:4" in done.stderr) == (2, True)
+    assert (done.returncode, "bad.yaml:5" in done.stderr) == (2, True)
+
+
+def test_a_kill_after_any_commit_changes_nothing_that_a_model_or_the_log_shows(tmp_path):
+    command = [sys.executable, Path(__file__).with_name("sweep.py")]
+
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    *resumed, unbroken = map(json.loads, done.stdout.splitlines())
+    assert unbroken["posts"] == ["first", "first", "second", "second"]
+    assert len(resumed) > 50
+    assert [(number, each) for number, each in enumerate(resumed, 1) if each != unbroken] == []

@@ -187,9 +187,9 @@ async def test_a_subagent_cannot_get_more_rights_through_a_team(team):
     [
         ("team_create", {"name": "t", "brief": "", "members": roster("x")}, "already"),
         ("team_create", {"name": "u", "brief": "", "members": []}, "1 to 20 members"),
-        ("team_create", {"name": "u", "brief": "", "members": roster("x", "X")}, "Rename X"),
-        ("team_create", {"name": "u", "brief": "", "members": roster("User")}, "Rename User"),
-        ("team_create", {"name": "u v", "brief": "", "members": roster("x")}, "'u v'"),
+        ("team_create", {"name": "u", "brief": "", "members": roster("x", "X")}, "'X' is taken"),
+        ("team_create", {"name": "u", "brief": "", "members": roster("User")}, "'User' is taken"),
+        ("team_create", {"name": "u v", "brief": "", "members": roster("user ")}, "'user '"),
         ("team_run", {"name": "t", "rounds": 21}, "at most 20"),
         ("team_run", {"name": "t", "concurrency": 9}, "at most 8"),
         ("team_run", {"name": "t", "deadline": 3601}, "at most 3600"),

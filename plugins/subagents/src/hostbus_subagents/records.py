@@ -1,7 +1,6 @@
 """The subagents' tables. Each function that takes `db` runs in one transaction, so processes can race."""
 
 import itertools
-import re
 from sqlite3 import Connection
 from typing import Any
 
@@ -54,7 +53,6 @@ _AGENTS = """
     FROM subagents JOIN sessions own ON own.number = session LEFT JOIN sessions above ON above.number = parent
 """
 _JOBS = "SELECT number, agent, id, state, prompt, position FROM subagent_jobs"
-is_name = re.compile(r"[\w.:-]{1,128}").fullmatch
 
 
 @attrs.frozen(kw_only=True)
@@ -176,8 +174,8 @@ def _is_taken(db: Connection, parent: int, name: str) -> bool:
 
 
 def _check_name(db: Connection, parent: int, name: str) -> None:
-    if not is_name(name):
-        raise ToolError("INVALID_INPUT", f"A name is 1 to 128 letters, digits and _ . : -, unlike {name[:128]!r}.")
+    if not (0 < len(name) <= 128 and name.isprintable()):
+        raise ToolError("INVALID_INPUT", f"A name is 1 to 128 printable characters, unlike {name[:128]!r}.")
     if _is_taken(db, parent, name):
         raise ToolError("NAME_TAKEN", f"There is a subagent {name} already. Use agent_message, or another name.")
 

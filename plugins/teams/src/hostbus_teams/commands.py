@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import click
 
-from hostbus import ConfigError, Store, home_folder, open_store, read_yaml, require_session
+from hostbus import ConfigError, Invalid, Store, home_folder, open_store, read_yaml, require_session
 from hostbus.commands.work import named_session, preset_for, print_result, session_option, shown_host
 from hostbus.display import Display
 from hostbus.terminal import (
@@ -26,8 +26,8 @@ from hostbus_subagents import call_in_session
 
 from . import records
 from .records import Team
+from .roster import Member, check_names
 from .settings import MODES
-from .tools import Member
 
 _DEFAULT_PRESET = "assistant"
 _owner_option = click.option("--session", "session_id", metavar="ID", help="Only among this session's teams.")
@@ -102,7 +102,13 @@ async def teams(session_id: str | None, limit: int, as_json: bool) -> None:
 @json_option
 async def create(file: str, model: str | None, preset: str | None, session_id: str | None, as_json: bool) -> int:
     """Make a team from a YAML file with its name, brief and members."""
-    arguments = attrs.asdict(read_yaml(file).structure(_TeamFile))
+    document = read_yaml(file)
+    team: _TeamFile = document.structure(_TeamFile)
+    try:
+        check_names(team.name, team.members)
+    except Invalid as problem:
+        raise document.error(problem.reason, *problem.location) from None
+    arguments = attrs.asdict(team)
     for member in arguments["members"]:
         member["model"] = member["model"] or model
     async with shown_host(await preset_for(preset, session_id, _DEFAULT_PRESET), Display()) as host:

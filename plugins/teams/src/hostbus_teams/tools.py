@@ -1,33 +1,21 @@
 """The tools team_create, team_run, team_ask and teams."""
 
-import re
 from sqlite3 import Connection
 from typing import Annotated, Any, Literal
 
 import attrs
 
-from hostbus import Bounds, Call, ToolError, suggest, tool
+from hostbus import Bounds, Call, Invalid, ToolError, suggest, tool
 from hostbus_bus import Context, Handler
 from hostbus_subagents import Background, resumable, stop_job, value_of
 
 from . import plans, prompts, records
 from .records import Team
+from .roster import Member, check_names
 from .runs import Run
-from .settings import DIRECTORS, Mode, Seconds, Settings
+from .settings import Mode, Seconds, Settings
 
 _LISTED = 100
-_is_name = re.compile(r"[\w-]{1,48}").fullmatch
-
-
-@attrs.frozen(kw_only=True)
-class Member:
-    """All but the name and the role are as for `agent`."""
-
-    name: str
-    role: str
-    model: str | None = None
-    tools: list[str] | None = None
-    node: str | None = None
 
 
 def handlers(settings: Settings) -> list[Handler]:
@@ -91,15 +79,10 @@ def handlers(settings: Settings) -> list[Handler]:
 def _check_roster(name: str, members: list[Member], settings: Settings) -> None:
     if not 0 < len(members) <= settings.member_limit:
         raise ToolError("INVALID_INPUT", f"A team has 1 to {settings.member_limit} members, not {len(members)}.")
-    for each in (name, *(member.name for member in members)):
-        if not _is_name(each):
-            raise ToolError("INVALID_INPUT", f"A name is 1 to 48 letters, digits, _ and -, unlike {each[:64]!r}.")
-    taken = set(DIRECTORS)
-    for member in members:
-        if member.name.casefold() in taken:
-            rule = f"Members' names differ from each other, and from {' and '.join(DIRECTORS)}"
-            raise ToolError("INVALID_INPUT", f"{rule}. Rename {member.name}.")
-        taken.add(member.name.casefold())
+    try:
+        check_names(name, members)
+    except Invalid as problem:
+        raise ToolError("INVALID_INPUT", f"Invalid input for team_create: {problem}") from None
 
 
 def _within_limit(name: str, value: float | None, limit: float) -> None:
