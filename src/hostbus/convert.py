@@ -21,6 +21,7 @@ type Hook = Callable[[Any, Any], Any]
 
 ARRAYS = {list: list, abc.Sequence: list, tuple: tuple, set: set, frozenset: frozenset}
 MAPPINGS = (dict, abc.Mapping)
+_LEAVES = {str, int}
 TEXTUAL: dict[type, Callable[[str], Any]] = {
     Path: Path,
     date: date.fromisoformat,
@@ -128,9 +129,9 @@ def fields_of(kind: Any) -> list[tuple[str, Any, bool]]:
 
 def thaw(value: Any, _: Any = None) -> Any:
     """A copy of frozen JSON in dicts and lists."""
-    if isinstance(value, dict | frozendict):
-        return {key: thaw(item) for key, item in value.items()}
-    return [thaw(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, (dict, frozendict)):
+        return {key: item if type(item) in _LEAVES else thaw(item) for key, item in value.items()}
+    return [thaw(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def _choice(value: Any, options: Mapping[Any, Any]) -> Any:
@@ -159,7 +160,7 @@ def _array(kind: Any) -> Hook:
     fixed = build is tuple and arguments[-1] is not ...
 
     def hook(value: Any, _: Any) -> Any:
-        if not isinstance(value, list | tuple) or (fixed and len(value) != len(arguments)):
+        if not isinstance(value, (list, tuple)) or (fixed and len(value) != len(arguments)):
             raise _WrongType(f"a list of {len(arguments)} values" if fixed else "a list", value)
         return build([member(item, arguments[at if fixed else 0], at) for at, item in enumerate(value)])
 
@@ -189,7 +190,7 @@ def _record(kind: Any) -> Hook:
 
 def _object_only(inner: Hook) -> Hook:
     def hook(value: Any, kind: Any) -> Any:
-        if not isinstance(value, dict | frozendict):
+        if not isinstance(value, (dict, frozendict)):
             raise _WrongType("an object", value)
         return inner(value, kind)
 

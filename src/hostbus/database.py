@@ -28,7 +28,7 @@ def patiently[T](attempt: Callable[[], T]) -> T:
         except sqlite3.OperationalError as error:
             if primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            time.sleep(0.0005)
+            time.sleep(0.001)
 
 
 def rewind_log(db: sqlite3.Connection, path: Path) -> None:

@@ -38,7 +38,15 @@ def byte_size(text: str) -> int:
 
 def well_formed(text: str) -> str:
     """*text* with lone surrogates replaced, since neither SQLite nor a provider takes them."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() or not _has_surrogate(text) else _SURROGATE.sub("\ufffd", text)
+
+
+def _has_surrogate(text: str) -> bool:
+    try:
+        text.encode()  # Ten times as quick as a search.
+    except UnicodeEncodeError:
+        return True
+    return False
 
 
 def encode_result(value: object, max_bytes: int) -> str:
@@ -116,7 +124,7 @@ class _Walk:
             raise _too_deep()
         kind = type(node)
         if kind is str:
-            if not node.isascii() and _SURROGATE.search(node):
+            if not node.isascii() and _has_surrogate(node):
                 self.fault = "a lone surrogate"
         elif kind is int:
             if abs(node) > _LARGEST_INTEGER:
@@ -136,11 +144,11 @@ class _Walk:
             return None
         self.ancestors.append(id(node))
         frozen: Any
-        if isinstance(node, list | tuple):
+        if isinstance(node, (list, tuple)):
             frozen = tuple([self.visit(item) for item in node])
         else:
             for key in node:
-                if type(key) is not str or (not key.isascii() and _SURROGATE.search(key)):
+                if type(key) is not str or (not key.isascii() and _has_surrogate(key)):
                     self.fault = "a key that is not a valid string"
             frozen = frozendict({key: self.visit(item) for key, item in node.items()})
         self.ancestors.pop()
