@@ -36,9 +36,10 @@ lazy from .models import (
     Usage,
 )
 lazy from .pipeline import JsonText
+lazy from .presets import known_presets, load_preset
 lazy from .schema import Signature
 lazy from .session import Session
-lazy from .sessions import home_folder, open_store, require_session
+lazy from .sessions import home_folder, open_store, require_session, session_summary, session_usage
 lazy from .store import Change, Store
 lazy from .threads import awaited_in_thread, in_thread
 lazy from .tools import Parameters, Tool, tool
@@ -103,11 +104,15 @@ __all__ = [
     "in_thread",
     "is_id",
     "iso_time",
+    "known_presets",
+    "load_preset",
     "new_id",
     "open_host",
     "open_store",
     "read_yaml",
     "require_session",
+    "session_summary",
+    "session_usage",
     "suggest",
     "tool",
 ]

@@ -125,5 +125,23 @@ def preset_files(home: Path) -> Iterator[Path]:
         yield from _files_in(path) if path.is_dir() else [path.resolve()]
 
 
+def known_presets(home: Path) -> Iterator[dict[str, Any]]:
+    """Each preset that can be named, with its description or else its `error`."""
+    seen = set()
+    for path in preset_files(home):
+        if path.stem.lower() not in seen:
+            seen.add(path.stem.lower())
+            about = {"name": path.stem, "path": str(path), "title": "", "description": "", "aliases": (), "error": None}
+            try:
+                settings = load_preset(path, home).settings
+                yield about | {
+                    "title": settings.title,
+                    "description": settings.description,
+                    "aliases": settings.aliases,
+                }
+            except ConfigError as error:
+                yield about | {"error": error.message}
+
+
 def _files_in(folder: Path) -> list[Path]:
     return sorted(path.absolute() for path in folder.glob("*") if path.suffix.lower() in SUFFIXES)

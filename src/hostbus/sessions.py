@@ -8,9 +8,11 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 lazy import platformdirs
 
+from .calls import iso_time
 from .errors import ConfigError, HostbusError
 from .log import MIGRATIONS
 from .owners import process_of
@@ -70,6 +72,23 @@ def is_in_use(db: sqlite3.Connection, number: int) -> str | None:
         (number,),
     ).fetchone()
     return row[0] if row else None
+
+
+def session_summary(store: Store, row: sqlite3.Row) -> dict[str, Any]:
+    def state(db: sqlite3.Connection) -> str:
+        return (
+            "running" if is_in_use(db, row["number"]) else "interrupted" if has_open_work(db, row["number"]) else "idle"
+        )
+
+    about = {"id": row["id"], "state": store.look(state), "preset": row["preset"], "workspace": row["workspace"]}
+    return about | {"created_at": iso_time(row["created"]), "models": loads(row["models"])}
+
+
+def session_usage(store: Store, number: int) -> dict[str, int]:
+    """The fields of `Usage`, summed over the session. It is empty if no model has replied."""
+    sql = """SELECT key, sum(value) FROM messages, json_each(data, '$.usage')
+             WHERE session = ? AND kind IN ('reply', 'summary') GROUP BY key"""
+    return dict(map(tuple, store.read(sql, number)))
 
 
 async def enter_session(store: Store, session_id: str, preset: str, workspace: Path) -> sqlite3.Row:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ..calls import iso_time
-from ..sessions import delete_session, has_open_work, home_folder, is_in_use, open_store, require_session
+from ..sessions import delete_session, home_folder, open_store, require_session, session_summary, session_usage
 from ..store import Store
 from ..strict_json import dumps, loads
 from ..terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
@@ -24,7 +24,8 @@ async def sessions(limit: int, as_json: bool) -> None:
     """List sessions, and show, export or delete one."""
     async with open_store(home_folder()) as store:
         found = [
-            _summary(store, row) for row in store.read("SELECT * FROM sessions ORDER BY number DESC LIMIT ?", limit)
+            session_summary(store, row)
+            for row in store.read("SELECT * FROM sessions ORDER BY number DESC LIMIT ?", limit)
         ]
     if as_json:
         return print_json(found[::-1])
@@ -33,16 +34,6 @@ async def sessions(limit: int, as_json: bool) -> None:
         for each in found[::-1]
     )
     return print_table(["SESSION", "STATE", "PRESET", "CREATED", "WORKSPACE"], rows, "No sessions.")
-
-
-def _summary(store: Store, row: sqlite3.Row) -> dict[str, Any]:
-    def state(db: sqlite3.Connection) -> str:
-        return (
-            "running" if is_in_use(db, row["number"]) else "interrupted" if has_open_work(db, row["number"]) else "idle"
-        )
-
-    about = {"id": row["id"], "state": store.look(state), "preset": row["preset"], "workspace": row["workspace"]}
-    return about | {"created_at": iso_time(row["created"]), "models": loads(row["models"])}
 
 
 def _entries(store: Store, number: int) -> Iterator[dict[str, Any]]:
@@ -72,11 +63,7 @@ async def show(session_id: str, as_json: bool) -> None:
     """Show a session's prompts, replies, calls and tokens."""
     async with open_store(home_folder()) as store:
         row = require_session(store, session_id)
-        sql = """SELECT key, sum(value) FROM messages, json_each(data, '$.usage')
-                 WHERE session = ? AND kind IN ('reply', 'summary') GROUP BY key"""
-        about: dict[str, Any] = _summary(store, row) | {
-            "usage": dict(map(tuple, store.read(sql, row["number"]))) or None
-        }
+        about: dict[str, Any] = session_summary(store, row) | {"usage": session_usage(store, row["number"]) or None}
         if as_json:
             return print_json(about | {"log": list(_entries(store, row["number"]))})
         print_fields(about | {"models": ", ".join(about["models"])})
@@ -100,7 +87,7 @@ async def export(session_id: str) -> None:
     """Print a session's whole log as JSON Lines."""
     async with open_store(home_folder()) as store:
         row = require_session(store, session_id)
-        print_json({"kind": "session"} | _summary(store, row))
+        print_json({"kind": "session"} | session_summary(store, row))
         for entry in _entries(store, row["number"]):
             print_json(entry)
 

@@ -14,7 +14,7 @@ from ..entry_points import installed
 from ..errors import ConfigError, HostbusError
 from ..host import open_host
 from ..plugins import GROUP, import_plugin, load_plugins
-from ..presets import DEFAULT_PRESET, load_preset, preset_files
+from ..presets import DEFAULT_PRESET, known_presets, load_preset
 from ..sessions import has_open_work, home_folder, is_in_use, open_store
 from ..terminal import command, json_option, preset_option, print_json, print_table, say
 
@@ -55,28 +55,11 @@ async def plugins(preset: str | None, as_json: bool) -> None:
     return print_table(["PLUGIN", "STATE", "PACKAGE", "ABOUT"], rows, "No plugins are installed.")
 
 
-def _known_presets(home: Path) -> Iterator[dict[str, Any]]:
-    seen = set()
-    for path in preset_files(home):
-        if path.stem.lower() not in seen:
-            seen.add(path.stem.lower())
-            about = {"name": path.stem, "path": str(path), "title": "", "description": "", "aliases": (), "error": None}
-            try:
-                settings = load_preset(path, home).settings
-                yield about | {
-                    "title": settings.title,
-                    "description": settings.description,
-                    "aliases": settings.aliases,
-                }
-            except ConfigError as error:
-                yield about | {"error": error.message}
-
-
 @command()
 @json_option
 async def presets(as_json: bool) -> None:
     """List the presets that can be named."""
-    found = list(_known_presets(home_folder()))
+    found = list(known_presets(home_folder()))
     if as_json:
         return print_json(found)
     rows = (
@@ -182,7 +165,7 @@ async def doctor(preset: str | None) -> int:
             f"plugin {plugin['name']}",
             plugin["error"] and f"{plugin['error']}. Reinstall or remove {plugin['package']}.",
         )
-    for name in [preset] if preset else [each["name"] for each in _known_presets(home)]:
+    for name in [preset] if preset else [each["name"] for each in known_presets(home)]:
         try:
             findings = []
             if store_works:

@@ -197,7 +197,7 @@ async def resume(session_id: str, prompt: str | None, models: Sequence[str], as_
     """
     async with open_store(home_folder()) as store:
         row = require_session(store, session_id)
-        presets = store.look(lambda db: _presets_with_work(db, row))
+        presets = store.look(lambda db: presets_with_work(db, row))
     display = Display(stream=not as_json, calls=True)
     for preset in presets:
         async with shown_host(preset, display, row["workspace"]) as host:
@@ -205,7 +205,7 @@ async def resume(session_id: str, prompt: str | None, models: Sequence[str], as_
     return _print_answer(answer, session_id, display, as_json)
 
 
-def _presets_with_work(db: sqlite3.Connection, row: sqlite3.Row) -> list[str]:
+def presets_with_work(db: sqlite3.Connection, row: sqlite3.Row) -> list[str]:
     """In a workspace's own session each call has brought its own."""
     sql = "SELECT DISTINCT preset FROM calls INDEXED BY open_calls WHERE session = ? AND finished IS NULL"
     others = [preset for (preset,) in db.execute(sql, (row["number"],)) if preset != row["preset"]]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from hostbus import Call, Result, Session, ToolError
+from hostbus import Call, Session, ToolError
 
 from . import answers, delivery, recovery
-from .protocol import work_of
 from .records import Record
+from .screen import Screen
 
 if TYPE_CHECKING:
     from .bus import Bus
@@ -61,18 +61,14 @@ class RequestJob:
 
     async def output(self, call: Call, offset: int) -> dict[str, Any]:
         record = await self._look(call)
-        handler = self._bus.handlers.get(record.handler)
-        if handler is None or handler.read_output is None or record.state == "queued":
-            return answers.report(record)
-        work = work_of(self.session, record)
-        page = await handler.read_output(work, offset)
-        # Unlike the result, this has not been through the handler's post-execute policy yet.
-        screened = await self._bus.host.policy.screen(work, Result({"output": page.text}))
-        if screened.error:
+        try:
+            page = await Screen(self.session, record, self._bus.handlers.get(record.handler)).output(offset)
+        except ToolError:
             call.entry.with_result.clear()
-            raise ToolError(screened.error.code, screened.error.message)
-        text = screened.value.get("output", "") if isinstance(screened.value, dict) else screened.value
-        report = answers.report(record) | {"output": text, "next_offset": page.next_offset, "more": page.more}
+            raise
+        if page is None:
+            return answers.report(record)
+        report = answers.report(record) | {"output": page.text, "next_offset": page.next_offset, "more": page.more}
         if isinstance(result := report.get("result"), dict):
             result.pop("output", None)  # The page stands in for it.
         return report

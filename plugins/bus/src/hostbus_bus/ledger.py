@@ -8,19 +8,16 @@ from typing import Any
 
 import attrs
 
-from hostbus import ConfigError, HostbusError, Result, Session, Store, ToolError, iso_time, require_session
+from hostbus import ConfigError, HostbusError, Result, Session, Store, iso_time, require_session
 from hostbus.strict_json import dumps, loads, well_formed
 
 from . import answers, records
 from .bus import Bus
-from .handlers import Output
-from .protocol import work_of
 from .records import Record
 
 STATES = ("queued", "running", "succeeded", "failed", "cancelled", "unknown")
 OUTCOMES = ("succeeded", "failed", "cancelled")
 _ENDED_BADLY = "state IN ('failed', 'cancelled', 'unknown')"  # As the index has it.
-_PAST_THE_END = 2**53
 
 type SessionOpener = Callable[[Row, str], AbstractAsyncContextManager[Session]]
 """Given a session's row and a preset, it opens that session on a host with that preset."""
@@ -147,40 +144,3 @@ class Ledger:
         await self._store.write(
             lambda db: db.execute("UPDATE bus_requests SET resolution = ? WHERE number = ?", row).rowcount
         )
-
-
-@attrs.frozen
-class Screen:
-    """What one request has produced, as the post-execute policies of *session*'s host leave it."""
-
-    _session: Session
-    _record: Record
-
-    async def outcome(self) -> Result:
-        """A policy that was added after the request ended sees it now."""
-        work, stored = work_of(self._session, self._record), answers.direct(self._record)
-        return await self._session.host.policy.screen(work, stored, self._record.screened_by)
-
-    async def output(self, offset: int | None, tail: int) -> tuple[int, Output] | None:
-        """A page and its offset: from *offset*, or else the last *tail* bytes. `None` if the handler has no output."""
-        handler = Bus.of(self._session.host).handlers.get(self._record.handler)
-        if handler is None or handler.read_output is None or self._record.state == "queued":
-            return None
-        work = work_of(self._session, self._record)
-        if offset is None:
-            size = (await handler.read_output(work, _PAST_THE_END)).next_offset
-            offset = max(0, size - tail) if size < _PAST_THE_END else 0
-        page = await handler.read_output(work, offset)
-        return offset, attrs.evolve(page, text=await self.text(page.text))
-
-    async def text(self, text: str) -> str:
-        """Raises `ToolError` if it is withheld, or if the request's own host had a policy that this one lacks."""
-        policy, logged = self._session.host.policy, self._session.log.call(self._record.call_id)
-        had = f"{self._record.screened_by}\n{logged['screened_by'] if logged else ''}"
-        if absent := set(had.splitlines()) - {"", *policy.screens.splitlines()}:
-            names = ", ".join(sorted(absent))
-            raise ToolError("RESULT_WITHHELD", f"The output must pass the plugin {names}, which its preset lacks.")
-        screened = await policy.screen(work_of(self._session, self._record), Result({"output": text}))
-        if screened.error:
-            raise ToolError(screened.error.code, screened.error.message)
-        return str(screened.value.get("output", "") if isinstance(screened.value, dict) else screened.value)

@@ -92,7 +92,7 @@ async def _require_model(parent: Session) -> None:
     try:
         await parent.models()
     except ConfigError as error:
-        raise ConfigError(f"This session has no model to pass on, so give `model`. {error}") from error
+        raise ConfigError(f"The subagent has no `model`, and cannot have this session's. {error}") from error
 
 
 def _checked(message: str) -> str:

@@ -191,8 +191,8 @@ async def _explained(ctx: Context, job: Job | None, error: HostbusError) -> Tool
     if job and agent:
         await _mark(parent, job, "waiting" if paused else "failed")
         if not paused:
-            advice = "`agents` reads what it did, and agent_message resumes it."
-            return ToolError(error.code, f"The subagent {agent.name} has no report: {error.message} {advice}")
+            advice = "`agents` reads what it did, and agent_message resumes it"
+            return ToolError(error.code, f"The subagent {agent.name} has no report; {advice}. Cause: {error.message}")
         if (record := await Bus.of(parent.host).find(parent, job.id)) and record.background:
             text = f"[Background job {job.id} (the subagent {agent.name}) is paused: {error.message}]"
             await parent.host.store.write(parent.log.add_notice(record.topic, text))

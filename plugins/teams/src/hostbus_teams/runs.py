@@ -110,8 +110,8 @@ class Run:
             except Postponed:
                 raise
             except ToolError as error:
-                advice = "team_run with `rounds` 0 goes on from that turn."
-                raise ToolError(error.code, f"The turn of {turn.member} failed: {error} {advice}") from error
+                advice = "team_run with `rounds` 0 goes on from there"
+                raise ToolError(error.code, f"The turn of {turn.member} failed; {advice}.\n{error}") from error
 
             def publish(db: Connection) -> None:
                 plans.finish(db, self._team, turn, answer)

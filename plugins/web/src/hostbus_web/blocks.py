@@ -51,9 +51,10 @@ class Badge:
 
 @attrs.frozen
 class Mono:
-    """An id, a path or a short command."""
+    """An id, a path or a short command. If it is `clipped`, it keeps to one line, and what does not fit is cut."""
 
     text: str
+    clipped: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen

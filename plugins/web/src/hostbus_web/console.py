@@ -22,6 +22,7 @@ from hostbus import (
     TurnFinished,
     describe,
     hookimpl,
+    load_preset,
     new_id,
     open_store,
     require_session,
@@ -29,7 +30,6 @@ from hostbus import (
 from hostbus_approvals import Answer, Question
 from hostbus_bus import Ledger
 
-from .borrowed import load_preset
 from .changes import Changes
 from .hosts import Hosts
 from .pages import Page

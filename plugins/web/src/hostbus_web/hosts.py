@@ -48,7 +48,8 @@ class Hosts:
                 holder.add_done_callback(self._holders.discard)
                 lease = await asyncio.shield(opened)
         self._leases.sort(key=lambda each: each is lease)
-        for old in self._leases[:-_KEPT]:
+        replaced = [each for each in self._leases[-_KEPT:] if each not in self._current.values()]
+        for old in (*self._leases[:-_KEPT], *replaced):
             if self._is_idle(old.host):
                 self._leases.remove(old)
                 old.released.set()

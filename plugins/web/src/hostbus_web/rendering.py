@@ -16,6 +16,8 @@ from hostbus.terminal import printable
 from .blocks import Link
 
 _LONGEST_MARKDOWN = 100_000
+_KEPT_ROWS = 2000
+_rows: dict[str, Markup] = {}
 _markdown = MarkdownIt("js-default", {"breaks": True}).disable("image")  # This preset escapes HTML.
 
 
@@ -50,8 +52,19 @@ def _key(*identity: object) -> str:
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
 
 
-def _row_key(row: Sequence[object]) -> str:
-    return next((_key(cell.url) for cell in row if isinstance(cell, Link)), "")
+def _row_key(cells: Sequence[object]) -> str:
+    """A row is known by its links."""
+    inlines = (each for cell in cells for each in (cell if isinstance(cell, list) else [cell]))
+    return _key([each.url for each in inlines if isinstance(each, Link)])
+
+
+def _row(*arguments: object) -> Markup:
+    """From one version of a table to the next, nearly every row stays as it was."""
+    if (key := repr(arguments)) not in _rows:
+        if len(_rows) >= _KEPT_ROWS:
+            _rows.clear()
+        _rows[key] = vars(_environment.get_template("blocks.html").module)["row"](*arguments)
+    return _rows[key]
 
 
 def _action_url(action: str, page: str) -> str:
@@ -73,6 +86,7 @@ _environment.filters |= {
     "lines": _lines,
     "datetime": _as_datetime,
     "key": _key,
+    "row": _row,
     "row_key": _row_key,
     "action_url": _action_url,
 }

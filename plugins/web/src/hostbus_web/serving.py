@@ -50,9 +50,12 @@ def has_bearer(headers: Headers, token: str) -> bool:
 
 def listen(address: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+        listener = socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except OSError as error:
         raise ConfigError(f"Cannot listen on {address} port {port}: {error.strerror}") from error
+    # Connections inherit it. asyncio sets it only on its own sockets, and without it a reply can wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def authority(listener: socket.socket) -> str:

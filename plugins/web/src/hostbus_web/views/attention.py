@@ -30,6 +30,10 @@ async def _requests(console: Console) -> list[Request]:
     return sorted([*requests.values(), *asked_here], key=lambda each: each.asked_at)
 
 
+async def waiting_sessions(console: Console) -> set[str]:
+    return {session for each in await _requests(console) for session in (each.session, each.root)}
+
+
 async def count(console: Console) -> int:
     with suppress(HostbusError):  # The page says what is wrong with the store.
         unknown, orphaned = console.ledger.unresolved(_COUNTED), console.ledger.orphaned_sessions(_SHOWN)

@@ -11,7 +11,7 @@ from hostbus.strict_json import loads
 
 from ..blocks import Badge, Block, Code, Facts, Heading, Inline, Link, Moment, Section, Span, Table, Text
 from ..pages import Visit
-from .shown import PAGE_CHARACTERS, PAGE_ROWS, duration, gist, pager, result_blocks, value_blocks, whole_text
+from .shown import PAGE_CHARACTERS, PAGE_ROWS, bad_exit, duration, gist, pager, result_blocks, value_blocks, whole_text
 
 _TIMELINE_ROWS = 200
 # Not the result, which may have many megabytes.
@@ -27,7 +27,7 @@ def state(store: Store, call: Row) -> Badge:
     if call["finished"] is None:
         return Badge("running" if store.owners.is_alive(call["owner"]) else "interrupted")
     if call["head"].startswith('{"ok":true'):
-        return Badge("succeeded")
+        return bad_exit(call["head"]) or Badge("succeeded")
     return Badge("cancelled" if '"CANCELLED"' in call["head"] else "failed")
 
 
@@ -118,7 +118,7 @@ def timeline(visit: Visit, session: Row, root: Row, ended: float | None) -> list
         badge = state(visit.store, call)
         start, stop = (min(100, scale * (at - root["started"])) for at in (call["started"], call["finished"] or end))
         name = ["\u2003" * (depth - 1) + "↳" if depth else None, link(session, call)]
-        rows.append([[*name, gist(loads(call["arguments"]), 50)], badge, took(call), Span(start, stop, badge.tone)])
+        rows.append([[*name, gist(loads(call["arguments"]))], badge, took(call), Span(start, stop, badge.tone)])
     rest = Link("The session lists every call.", "sessions", {"id": session["id"], "tab": "calls"})
     more = [Text([f"These are the first {_TIMELINE_ROWS}.", rest], quiet=True)] * (len(tree) > _TIMELINE_ROWS)
     return [Section("Timeline", [Table(["Call", "State", "Took", ""], rows), *more])]

@@ -7,7 +7,7 @@ from sqlite3 import Row
 from typing import Any
 
 from hostbus import ConfigError, HostbusError, JsonText, Result, Session, new_id, require_session
-from hostbus_bus import STATES, Record, Screen
+from hostbus_bus import STATES, Bus, Record, Screen
 
 from ..blocks import (
     Badge,
@@ -33,7 +33,7 @@ from ..blocks import (
 from ..blocks import Row as Line
 from ..pages import Page, Visit
 from . import attention, calls
-from .shown import PAGE_ROWS, as_on_a_terminal, duration, gist, one_line, pager, result_blocks, value_blocks
+from .shown import PAGE_ROWS, as_on_a_terminal, bad_exit, duration, gist, one_line, pager, result_blocks, value_blocks
 
 _TAIL_BYTES = 32_000
 _FIRST_LOOK_SECONDS = 0.05
@@ -44,7 +44,7 @@ async def view(visit: Visit) -> list[Block]:
         return await _detail(visit, _record(visit))
     cards = await attention.cards(visit.console)
     return [
-        Heading("Jobs"),
+        Heading("Jobs", Link("Start one", "new")),
         *([Section("Needs you", cards)] if cards else []),
         *_listing(visit),
     ]
@@ -90,7 +90,7 @@ def _state(job: dict[str, Any]) -> Badge:
 
 def _progress(job: dict[str, Any]) -> Inline:
     if job["finished_at"]:
-        return (job["error"] and job["error"] != "CANCELLED" and Mono(job["error"])) or None
+        return None if job["error"] in (None, "CANCELLED") else Mono(job["error"])
     return [None if job["progress"] is None else Meter(job["progress"]), one_line(job["progress_text"], 60) or None]
 
 
@@ -108,8 +108,8 @@ def _row(visit: Visit, record: Record) -> list[Inline]:
     link = Link(record.handler, "jobs", {"session": job["session"], "id": record.id})
     return [
         _state(job),
-        ["↳" if record.is_nested else None, link, gist(visit.console.ledger.input(record), 48)],
-        _progress(job),
+        ["↳" if record.is_nested else None, link, gist(visit.console.ledger.input(record))],
+        bad_exit(record.result or "") or _progress(job),
         Link(one_line(job["session"], 30), "sessions", {"id": job["session"]}),
         Moment(record.created),
         _took(job),
@@ -149,7 +149,8 @@ async def _produced(visit: Visit, session: Row, record: Record) -> list[Block]:
     """Its result was screened before it was stored. Its output and traceback were not, so they need its policies."""
     outcome, output, traceback = visit.console.ledger.outcome(record), [], []
     try:
-        screen = Screen(await visit.session(session["id"], record.preset), record)
+        opened = await visit.session(session["id"], record.preset)
+        screen = Screen(opened, record, Bus.of(opened.host).handlers.get(record.handler))
         outcome = outcome and await screen.outcome()
         output = await _output(visit, screen, record)
         if record.traceback:
@@ -165,9 +166,9 @@ async def _produced(visit: Visit, session: Row, record: Record) -> list[Block]:
 
 async def _output(visit: Visit, screen: Screen, record: Record) -> list[Block]:
     is_tail = not visit.get("offset")
-    if not (found := await screen.output(None if is_tail else visit.number("offset"), _TAIL_BYTES)):
+    start = max(0, await screen.output_size() - _TAIL_BYTES) if is_tail else visit.number("offset")
+    if not (page := await screen.output(start)):
         return []
-    start, page = found
     if not (page.text or start):
         return [] if record.ended else [Text("It has printed nothing yet.", quiet=True)]
     offsets = {

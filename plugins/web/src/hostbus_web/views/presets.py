@@ -1,6 +1,6 @@
 """The page that starts things: a session from a preset's card, or one call with no model."""
 
-from hostbus import HostbusError
+from hostbus import HostbusError, known_presets, load_preset
 
 from ..blocks import (
     Badge,
@@ -19,7 +19,6 @@ from ..blocks import (
     Section,
     Text,
 )
-from ..borrowed import known_presets, load_preset
 from ..pages import Page, Visit
 
 _STARTS_PROGRAMS = "mcp-client"

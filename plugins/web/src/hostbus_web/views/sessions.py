@@ -4,7 +4,7 @@ from contextlib import suppress
 from sqlite3 import Row
 from typing import Any
 
-from hostbus import ConfigError, require_session
+from hostbus import ConfigError, Usage, load_preset, require_session, session_summary, session_usage
 from hostbus.strict_json import loads
 
 from ..blocks import (
@@ -27,7 +27,6 @@ from ..blocks import (
     Tabs,
     Text,
 )
-from ..borrowed import load_preset, session_summary, session_usage
 from ..pages import Page, Visit
 from . import attention, calls, settings, turns
 from .shown import PAGE_ROWS, gist, one_line, pager, result_blocks, shortened, value_blocks
@@ -39,7 +38,7 @@ _FOLDED = {"system": "System prompt", "notice": "Notice to the model", "summary"
 
 async def view(visit: Visit) -> list[Block]:
     if not visit.get("id"):
-        return _listing(visit)
+        return await _listing(visit)
     session = require_session(visit.store, visit["id"])
     if visit.get("call"):
         return await calls.detail(visit, session)
@@ -51,10 +50,10 @@ async def view(visit: Visit) -> list[Block]:
     ]
     tab = "Calls" if session["shared"] or visit.get("tab") == "calls" else "Chat"
     body = calls.listing(visit, session) if tab == "Calls" else await _chat(visit, session, about["models"])
-    return [_heading(visit, session, about["state"]), _facts(session), Tabs(tabs, tab), *body]
+    return [await _heading(visit, session, about["state"]), _facts(session), Tabs(tabs, tab), *body]
 
 
-def _listing(visit: Visit) -> list[Block]:
+async def _listing(visit: Visit) -> list[Block]:
     found = visit.store.read(
         f"""SELECT *, (
                 SELECT substr(data ->> 'text', 1, 300) FROM messages
@@ -63,13 +62,14 @@ def _listing(visit: Visit) -> list[Block]:
             FROM sessions WHERE number < ? ORDER BY number DESC LIMIT {PAGE_ROWS + 1}""",
         visit.number("before", 2**53),
     )
+    waiting = await attention.waiting_sessions(visit.console)
     rows: list[list[Inline]] = [
         [
-            Badge(session_summary(visit.store, row)["state"]),
+            Badge("waiting" if row["id"] in waiting else session_summary(visit.store, row)["state"]),
             Link(row["id"], "sessions", {"id": row["id"]}),
             one_line(row["opening"] or "", 60),
             None if row["shared"] else one_line(row["preset"], 40),
-            Mono(row["workspace"]),
+            Mono(row["workspace"], clipped=True),
             Moment(row["created"]),
         ]
         for row in found[:PAGE_ROWS]
@@ -81,16 +81,17 @@ def _listing(visit: Visit) -> list[Block]:
     ]
 
 
-def _heading(visit: Visit, session: Row, state: str) -> Heading:
+async def _heading(visit: Visit, session: Row, state: str) -> Heading:
     values, button = {"id": session["id"]}, None
+    if session["id"] in await attention.waiting_sessions(visit.console):
+        state = "waiting"
     if session["id"] in visit.console.turns:
         button = Button("Stop", "stop", values, tone="bad")
     elif state == "interrupted":
         button = Button("Resume", "resume", values, tone="busy")
-    asks = any(asked.question.call.session.root.id == session["id"] for asked in visit.console.questions.values())
-    usage = session_usage(visit.store, session["number"])
-    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out" if usage else None
-    return Heading(session["id"], [Badge("waiting" if asks else state), tokens and Badge(tokens), button])
+    usage = Usage(**session_usage(visit.store, session["number"]))
+    tokens = Badge(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out") if usage.tokens else None
+    return Heading(session["id"], [Badge(state), tokens, button])
 
 
 def _facts(session: Row) -> Facts:
@@ -129,7 +130,7 @@ async def _tool_card(visit: Visit, session: Row, use: dict[str, Any]) -> Details
     call = calls.logged(visit.store, session["number"], use["call_id"])
     if call is None:
         arguments = shortened(use["arguments"], _CARD_CHARACTERS)
-        summary = [Badge("not started"), use["name"], Mono(one_line(arguments, 90))]
+        summary = [Badge("not started"), use["name"], Mono(one_line(arguments, 200), clipped=True)]
         return Details(summary, [Code(arguments)], key=use["call_id"])
     arguments, state = loads(call["arguments"]), calls.state(visit.store, call)
     blocks = value_blocks(arguments, _CARD_CHARACTERS)
@@ -137,8 +138,11 @@ async def _tool_card(visit: Visit, session: Row, use: dict[str, Any]) -> Details
         blocks += result_blocks(await calls.result_of(visit, session, call), _CARD_CHARACTERS)
     job = calls.job_link(visit, session, call)
     blocks.append(Text([calls.link(session, call, "The whole call"), job and "·", job]))
-    aside = job if state.text == "running" else calls.took(call)
-    return Details([state, call["tool"], gist(arguments, 80), aside], blocks, key=call["id"])
+    return Details(
+        [state, call["tool"], gist(arguments), job if state.text == "running" else calls.took(call)],
+        blocks,
+        key=call["id"],
+    )
 
 
 def _composer(visit: Visit, session: Row, models: list[str]) -> Form:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from sqlite3 import Connection
 
-from hostbus import ConfigError
+from hostbus import ConfigError, known_presets, load_preset
 from hostbus.strict_json import loads
 
 from ..blocks import Badge, Block, Button, Field, Form, Inline, Link, Mono, Section, Table, Tabs, Text
-from ..borrowed import known_presets, load_preset
 from ..pages import Page, Visit
 
 _MOST_MODELS = 20

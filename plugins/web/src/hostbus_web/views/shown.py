@@ -7,10 +7,11 @@ from typing import Any
 
 from hostbus import Result
 
-from ..blocks import Block, Code, Facts, Inline, Link, Mono, Notice, Text, Tone, Values
+from ..blocks import Badge, Block, Code, Facts, Inline, Link, Mono, Notice, Text, Tone, Values
 
-PAGE_ROWS = 50
+PAGE_ROWS = 25
 PAGE_CHARACTERS = 50_000
+_GIST_CHARACTERS = 200
 _STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -31,13 +32,19 @@ def duration(seconds: float | None) -> str:
     return f"{minutes}m\xa0{seconds}s" if minutes < 60 else f"{minutes // 60}h\xa0{minutes % 60}m"
 
 
-def gist(arguments: object, limit: int = 70) -> Inline:
+def gist(arguments: object) -> Inline:
     """Enough of a call's arguments to know it by: its first text, such as a command or a path, or else all."""
     if not isinstance(arguments, Mapping) or not arguments:
         return None
     first = next(iter(arguments.values()))
     text = first if isinstance(first, str) else " ".join(f"{name}={_json(each)}" for name, each in arguments.items())
-    return Mono(one_line(text, limit))
+    return Mono(one_line(text, _GIST_CHARACTERS), clipped=True)
+
+
+def bad_exit(result: str) -> Badge | None:
+    """A command that fails is a call that succeeds, which a list must not hide. *result* is JSON, or its start."""
+    found = re.match(r'(?:\{"ok":true,"value":)?\{"exit_code":(-?[1-9][0-9]*)', result)
+    return Badge(f"exit {found[1]}", "warn") if found else None
 
 
 def as_on_a_terminal(output: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from hostbus import ConfigError, HostbusError, ModelError, Session, in_thread, require_session
+from hostbus import ConfigError, HostbusError, ModelError, Session, in_thread, require_session, session_summary
+from hostbus.commands.work import presets_with_work
 
-from ..borrowed import presets_with_work, session_summary
 from ..console import Console
 from ..pages import Visit
 from .attachments import with_attachments
