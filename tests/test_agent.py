@@ -240,6 +240,26 @@ async def test_a_turn_stops_at_its_token_budget_with_every_call_answered(open_se
     assert (stop.value.code, len(model.requests), session.log.open_calls()) == ("TOKEN_BUDGET", 2, [])
 
 
+async def test_side_questions_count_towards_usage_and_the_budget_but_not_the_turn_limit(open_session):
+    @hostbus.tool
+    async def ponder(call: Call, times: int) -> None:
+        for _ in range(times):
+            await call.session.ask(hostbus.ModelRequest("", [hostbus.Prompt("aside")], []))
+
+    class Model:
+        async def reply(self, request, on_text):
+            last = request.messages[-1]
+            uses = (use("ponder", {"times": int(last.text)}),) if last.text.isdigit() else ()
+            return Reply(text="done", uses=uses, usage=Usage(1, 9, 1))
+
+    session = await open_session({"token_budget": 100, "turn_limit": 2}, plugins=[plugin(ponder)])
+
+    assert (await session.run("3", model=Model())).usage == Usage(5, 45, 5)
+    with pytest.raises(ModelError, match="after 100 tokens"):
+        await session.run("1000")
+    assert Usage(**hostbus.session_usage(session.host.store, session.number)) == Usage(15, 135, 15)
+
+
 async def test_a_summary_never_parts_a_call_from_its_result(open_session):
     def compact(request):
         return hostbus.Summary("in short", keep=1) if len(request.messages) == 4 else None

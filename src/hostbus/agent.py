@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import attrs
 
+from .allowance import Allowance
 from .calls import Call, Result, iso_time
 from .conversation import Conversation, Wanted, wire_name
 from .errors import ConfigError, HostbusError, ModelError, StoreError, session_deleted
@@ -86,7 +87,7 @@ class _Turn:
         self._host = session.host
         self._conversation = conversation
         self._models = models
-        self._usage = Usage()
+        self._allowance = Allowance(session)
         self._compactors = self._host.hooks["hostbus_compact"]
         self._tools = _by_wire_name(list(self._host.tools))
         self._offers: list[ToolOffer] = []
@@ -94,6 +95,7 @@ class _Turn:
     async def run(self, prompt: str | None) -> Answer:
         emit, stopped_by = self._host.observers.emit, None
         emit(TurnStarted(self._session))
+        self._session.allowance = self._allowance
         try:
             await self._answer_calls(recovering=True)
             for name, tool in self._tools.items():
@@ -102,18 +104,18 @@ class _Turn:
             if prompt is not None:
                 await self._add_prompt(prompt)
             while True:
-                self._check_limits()
-                await self._host.hooks["hostbus_pre_request"].all(session=self._session)
+                await self._allowance.admit(is_step=True)
                 self._conversation.add_notices()
                 await self._ask_model()
                 if answer := self._conversation.answer:
-                    return Answer(answer.text, self._usage, answer.stop == "length")
+                    return Answer(answer.text, self._allowance.usage, answer.stop == "length")
                 await self._answer_calls()
         except BaseException as error:
             stopped_by = error.code if isinstance(error, HostbusError) else type(error).__name__
             raise
         finally:
-            emit(TurnFinished(self._session, self._usage, stopped_by))
+            self._session.allowance = None
+            emit(TurnFinished(self._session, self._allowance.usage, stopped_by))
 
     async def _add_prompt(self, prompt: str) -> None:
         parts = await self._host.hooks["hostbus_prompt"].all(session=self._session)
@@ -121,17 +123,6 @@ class _Turn:
         self._conversation.add_notices()
         self._conversation.add_prompt(prompt)
         await self._host.store.flush()
-
-    def _check_limits(self) -> None:
-        settings, usage = self._host.preset.settings, self._usage
-        if usage.requests >= settings.turn_limit:
-            limit, spent = "turn_limit", f"{usage.requests} model requests"
-        elif settings.token_budget and usage.tokens >= settings.token_budget:
-            limit, spent = "token_budget", f"{usage.tokens} tokens"
-        else:
-            return
-        advice = f"`hostbus resume {self._session.id}` goes on, and `{limit}` in the preset sets the limit"
-        raise ModelError(f"Stopped with no answer after {spent}; {advice}.", limit.upper())
 
     async def _ask_model(self) -> None:
         """Ask the first model that works. One that fails is not tried again in this turn."""
@@ -151,7 +142,7 @@ class _Turn:
                 else:
                     raise
             else:
-                self._usage += reply.usage if reply.usage.requests else attrs.evolve(reply.usage, requests=1)
+                self._allowance.spend(reply)
                 self._conversation.add_reply(reply, name)
                 emit(ModelFinished(self._session, name, started, reply))
                 return
@@ -165,7 +156,7 @@ class _Turn:
                 session=self._session, request=self._request(), model=model, overflowed=overflowed
             )
         ):
-            self._usage += summary.usage
+            self._allowance.usage += summary.usage
             self._conversation.add_summary(summary)
 
     async def _answer_calls(self, recovering: bool = False) -> None:

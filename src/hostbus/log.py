@@ -30,6 +30,11 @@ MIGRATIONS = [
         data TEXT NOT NULL
     ) STRICT;
     CREATE INDEX messages_by_session ON messages (session);
+    CREATE TABLE side_requests (  -- Model requests that tools made, outside the conversation.
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        usage TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX side_requests_by_session ON side_requests (session);
     CREATE TABLE notices (  -- Text for the model, until its next request makes it a message.
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         topic TEXT NOT NULL,
@@ -149,6 +154,9 @@ class SessionLog:
                 also(db)
 
         self._store.write_soon(insert)
+
+    def add_side_request(self, usage: str) -> None:
+        self._store.write_soon(lambda db: db.execute("INSERT INTO side_requests VALUES (?, ?)", (self._number, usage)))
 
     def notices(self) -> list[sqlite3.Row]:
         return self._store.read("SELECT topic, text FROM notices WHERE session = ? ORDER BY rowid", self._number)

@@ -11,8 +11,9 @@ from .errors import ConfigError, ToolError
 from .log import SessionLog
 from .strict_json import dumps, freeze, loads
 lazy from .agent import Answer, cancel_unstarted, take_turn
+lazy from .allowance import Allowance, ask_aside
 lazy from .conversation import Conversation
-lazy from .models import Model
+lazy from .models import Model, ModelRequest, Reply
 
 if TYPE_CHECKING:
     from .host import Host
@@ -30,6 +31,7 @@ class Session:
         self.shared = bool(row["shared"])
         self.workspace = Path(row["workspace"])
         self.caller: Call | None = None  # The call of another session that this one's turn works for, if any.
+        self.allowance: Allowance | None = None  # That of the turn that is running.
         self._choice: ModelChoice = None  # A model object cannot be stored.
         self.log = SessionLog(host.store, self.number, host.preset.name)
 
@@ -62,6 +64,10 @@ class Session:
     async def resume(self, prompt: str | None = None, *, model: ModelChoice = None) -> Answer:
         """Recover what a crash left, and finish the turn. A finished turn's answer is returned with no request."""
         return await take_turn(self, prompt, model)
+
+    async def ask(self, request: ModelRequest) -> Reply:
+        """Put a side question to the session's model. It is not in the conversation, but its tokens count."""
+        return await ask_aside(self, request)
 
     async def cancel_unstarted(self) -> None:
         """Cancel the calls that the model has asked for and that have not started, such as one awaiting approval."""

@@ -86,8 +86,10 @@ def session_summary(store: Store, row: sqlite3.Row) -> dict[str, Any]:
 
 def session_usage(store: Store, number: int) -> dict[str, int]:
     """The fields of `Usage`, summed over the session. It is empty if no model has replied."""
-    sql = """SELECT key, sum(value) FROM messages, json_each(data, '$.usage')
-             WHERE session = ? AND kind IN ('reply', 'summary') GROUP BY key"""
+    sql = """SELECT key, sum(value) FROM (
+                 SELECT data -> 'usage' AS usage FROM messages WHERE session = ?1 AND kind IN ('reply', 'summary')
+                 UNION ALL SELECT usage FROM side_requests WHERE session = ?1
+             ), json_each(usage) GROUP BY key"""
     return dict(map(tuple, store.read(sql, number)))
 
 

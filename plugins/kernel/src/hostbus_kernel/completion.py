@@ -9,17 +9,9 @@ from hostbus import Call, ConfigError, ModelError, ModelRequest, Prompt, ToolErr
 async def llm_completion(call: Call, prompt: str, system: Annotated[str, "A system prompt."] = "") -> str:
     """Ask the model a side question, and return its text. It has no tools, and sees nothing of the conversation."""
     try:
-        models = await call.session.models()
-    except ConfigError as error:
+        reply = await call.session.ask(ModelRequest(system, [Prompt(prompt)], []))
+    except (ConfigError, ModelError) as error:
         raise ToolError(error.code, error.message) from error
-    request = ModelRequest(system, [Prompt(prompt)], [])
-    for _, model in models:
-        try:
-            reply = await model.reply(request, lambda text: None)
-        except ModelError as error:
-            failure = error
-            continue
-        if reply.stop == "length":
-            raise ToolError("CUT_SHORT", "The answer reached the model's limit on output. Ask for less at a time.")
-        return reply.text
-    raise ToolError(failure.code, failure.message)
+    if reply.stop == "length":
+        raise ToolError("REPLY_CUT_SHORT", "The answer reached the model's limit on output. Ask for less at a time.")
+    return reply.text
