@@ -129,7 +129,7 @@ def test_sessions_are_shown_exported_and_deleted_with_their_space(cli):
         *("session", "prompt", "reply", "steps", "mark", "plain", "output", "reply")
     ]
     assert cli.json("sessions", "show", "big")["usage"]["requests"] == 2
-    assert cli.run("sessions", "delete", "big").returncode == 0
+    assert cli.json("sessions", "delete", "big") == {"deleted": ["big"]}
 
     assert (store.stat().st_size, b"private words" in store.read_bytes()) == (before, False)
     assert [job["job_id"] for job in cli.json("jobs")] == ["kept"]

@@ -76,7 +76,7 @@ def test_another_process_can_see_and_cancel_a_job(cli):
     cli.wait_for(lambda: cli.marks and cli.rows("SELECT 1 FROM bus_requests WHERE progress = 50"))
 
     assert [(job["state"], job["progress_text"]) for job in cli.json("jobs")] == [("running", "half way")]
-    assert cli.run("jobs", "cancel", "k").returncode == 0
+    assert cli.json("jobs", "cancel", "k")["job_id"] == "k"
     assert json.loads(cli.finish(owner).stdout)["error"]["code"] == "CANCELLED"
 
 
@@ -159,7 +159,7 @@ def test_an_operator_resolves_an_unknown_request_beside_its_state(cli):
     assert cli.run("jobs", "resolve", "k", "succeeded").returncode == 1
     cli.run(*call)
 
-    assert cli.run("jobs", "resolve", "k", "succeeded", "--note", "the site is up").returncode == 0
+    assert cli.json("jobs", "resolve", "k", "succeeded", "--note", "the site is up")["outcome"] == "succeeded"
 
     job = cli.json("jobs", "show", "k")
     assert (job["state"], job["resolution"]["outcome"], job["input"]["x"]) == ("unknown", "succeeded", 1)

@@ -94,7 +94,8 @@ async def export(session_id: str) -> None:
 
 @command(sessions)
 @click.argument("session_ids", metavar="SESSION...", nargs=-1, required=True)
-async def delete(session_ids: Sequence[str]) -> None:
+@json_option
+async def delete(session_ids: Sequence[str], as_json: bool) -> None:
     """Delete sessions and free their space. Their keys go too, so the same key would run again."""
     async with open_store(home_folder()) as store:
         for session_id in session_ids:
@@ -102,6 +103,9 @@ async def delete(session_ids: Sequence[str]) -> None:
         try:
             for session_id in dict.fromkeys(session_ids):
                 await delete_session(store, session_id)
-                say(f"Deleted {session_id}")
+                if not as_json:
+                    say(f"Deleted {session_id}")
         finally:
             await store.free_space()
+    if as_json:
+        print_json({"deleted": list(dict.fromkeys(session_ids))})

@@ -71,11 +71,13 @@ async def show(job_id: str, session_id: str | None, as_json: bool) -> None:
 @command(jobs)
 @_job_argument
 @_session_option
-async def cancel(job_id: str, session_id: str | None) -> None:
+@json_option
+async def cancel(job_id: str, session_id: str | None, as_json: bool) -> None:
     """Ask a request to stop, whichever process runs it."""
     async with _opened() as ledger:
         record = await ledger.cancel(ledger.find(job_id, session_id), _on_own_host)
-    say(f"{job_id}: {record.state}" + ("" if record.ended else ", and asked to stop"))
+    text = f"{job_id}: {record.state}" + ("" if record.ended else ", and asked to stop")
+    print_json({"job_id": job_id, "state": record.state}) if as_json else say(text)
 
 
 @command(jobs)
@@ -83,8 +85,10 @@ async def cancel(job_id: str, session_id: str | None) -> None:
 @click.argument("outcome", type=click.Choice(OUTCOMES, case_sensitive=False))
 @click.option("--note", default="", help="What you found, and how.")
 @_session_option
-async def resolve(job_id: str, outcome: str, note: str, session_id: str | None) -> None:
+@json_option
+async def resolve(job_id: str, outcome: str, note: str, session_id: str | None, as_json: bool) -> None:
     """Record what really happened to an unknown request. Its state stays, and callers see both."""
     async with _opened() as ledger:
         await ledger.resolve(ledger.find(job_id, session_id), outcome, note)
-    say(f"{job_id}: unknown, resolved as {outcome}")
+    text = f"{job_id}: unknown, resolved as {outcome}"
+    print_json({"job_id": job_id, "state": "unknown", "outcome": outcome}) if as_json else say(text)
