@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -212,3 +213,27 @@ def test_missing_key_is_one_line_and_exit_code_2(provider, server, tmp_path):
     assert (done.returncode, done.stdout, server.requests) == (2, "", [])
     assert f"set {provider.upper()}_API_KEY" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
+
+
+async def test_reasoning_signed_for_another_history_is_dropped_once_and_for_all(start, server, provider):
+    def thoughts_in(body):
+        return re.findall(r"thought \d", json.dumps(body["messages"]))
+
+    def step(number):
+        def answer(body):
+            if "thought 0" in thoughts_in(body) and "Be slow." in json.dumps(body):
+                return failure(400, "messages.1.content.0: Invalid `signature` in `thinking` block.")
+            words = f"thought {number}"
+            signed = {"type": "thinking", "thinking": words, "signature": "c2ln"}
+            return Say(signed if provider == "anthropic" else {"reasoning": words}, f"answer {number}")
+
+        return answer
+
+    server.steps = list(map(step, range(3)))
+
+    for number, system in enumerate(["Be brief.", "Be slow.", "Be slow."]):
+        async with start(prompt=system) as session:
+            assert (await session.run("go")).text == f"answer {number}"
+
+    assert list(map(thoughts_in, server.requests)) == [[], ["thought 0"], [], ["thought 1"]]
+    assert server.bodies[3].startswith(server.bodies[2].removesuffix(b"]}"))

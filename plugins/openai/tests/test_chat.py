@@ -134,3 +134,12 @@ async def test_server_of_ones_own_needs_no_key(monkeypatch):
         monkeypatch.delenv("OPENAI_API_KEY", raising=False)
         async with OpenAI().hostbus_model("openai", "any") as model:
             assert (await ask(model)).text == "fine"
+
+
+async def test_text_with_no_finish_reason_is_a_cut_from_a_server_that_gives_them():
+    cut = Raw([{"choices": [{"delta": {"content": "the first ha"}}]}, "[DONE]"])
+    async with connected(OpenAI(), ["whole"]) as (model, server):
+        await ask(model)
+        server.faults.append(cut)
+
+        assert (await ask(model)).text == "whole"

@@ -7,7 +7,7 @@ import pytest
 from hostbus import Image, ModelError, Reply, ToolOutput, ToolUse
 from hostbus_anthropic import Anthropic
 from hostbus_openai import OpenAI
-from loopback import ask, connected, failure
+from loopback import Cut, ask, connected, failure
 
 HISTORY = (
     Reply(uses=(ToolUse("a", "plot", "{}"), ToolUse("b", "plot", "{}"))),
@@ -56,3 +56,35 @@ async def test_a_failure_that_images_did_not_cause_does_not_cost_them():
         await ask(model, *HISTORY)
 
     assert "UE5H" in json.dumps(server.requests[-1])
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Anthropic])
+@pytest.mark.parametrize("fault", [failure(429), failure(503), failure(529), Cut(2)])
+async def test_an_outage_does_not_cost_the_images(provider, fault):
+    async with connected(provider(max_retries=0), [None, "fine"], [fault]) as (model, server):
+        with pytest.raises(ModelError):
+            await ask(model, *HISTORY)
+        await ask(model, *HISTORY)
+
+    assert [b"UE5H" in body for body in server.bodies] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("refused", "kept"),
+    [({"UE5H", "TkVX"}, {"TkVX"}), ({"UE5H"}, {"TkVX"}), ({"TkVX"}, {"UE5H"})],
+    ids=["too many", "a bad old one", "a bad new one"],
+)
+async def test_a_limit_on_images_costs_the_old_or_the_new_but_not_both(refused, kept):
+    def images_in(body):
+        return {data for data in ("UE5H", "TkVX") if data in json.dumps(body)}
+
+    def answer(body):
+        return failure(400, "image dimensions exceed max allowed size") if refused <= images_in(body) else "fine"
+
+    newest = Reply(uses=(ToolUse("c", "plot", "{}"),)), ToolOutput("c", "third", True, (Image("image/png", "TkVX"),))
+    async with connected(Anthropic(), [None, None, answer]) as (model, server):
+        await ask(model, *HISTORY, *newest)
+        server.requests.clear()
+        await ask(model, *HISTORY, *newest)
+
+    assert list(map(images_in, server.requests)) == [kept]

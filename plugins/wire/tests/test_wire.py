@@ -132,6 +132,7 @@ async def test_lasting_error_inside_a_stream_is_not_retried(provider, error):
         failure(400, "the request exceeds the available context size", "exceed_context_size_error"),
         failure(400, "Input length 131393 exceeds the maximum allowed input length of 131040 tokens."),
         failure(400, "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575)"),
+        failure(400, "Invalid 'messages': array too long. Expected an array with maximum length 2048"),
         Raw("<html>Request Entity Too Large</html>", 413),
         Raw([{"error": {"message": "Prompt too long: 5152 tokens exceeds max_seq_len 2048"}}]),
     ],
@@ -140,6 +141,18 @@ async def test_long_request_is_context_full(provider, fault):
     error, server = await failing(provider, fault)
 
     assert (error.code, len(server.requests)) == ("CONTEXT_FULL", 1)
+
+
+async def test_too_many_tools_names_the_setting_that_chooses_them():
+    error, _ = await failing(OpenAI, failure(400, "Invalid 'tools': array too long. Expected maximum length 128."))
+
+    assert (error.code, "`tools.allow`" in error.message) == ("MODEL_FAILED", True)
+
+
+async def test_gateway_error_shows_the_cause_that_it_wraps():
+    error, _ = await failing(OpenAI, failure(400, "Provider returned error", metadata={"raw": "no such region"}))
+
+    assert error.message.endswith("Provider returned error: no such region")
 
 
 async def test_rate_limit_that_mentions_length_is_not_context_full(provider):

@@ -10,7 +10,7 @@ lazy import anthropic
 lazy import httpx2
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
-from hostbus_wire import ImageFallback, Json, StreamingModel, check_client
+from hostbus_wire import ImageFallback, Json, ReasoningFallback, StreamingModel, check_client
 
 from .assembler import MessageAssembler
 from .history import encode_messages, encode_tools
@@ -67,7 +67,7 @@ class Anthropic:
                 body=partial(self._body, name),
                 assembler=partial(MessageAssembler, name),
             )
-            yield ImageFallback(model)
+            yield ImageFallback(ReasoningFallback(model))
 
     def _body(self, name: str, request: ModelRequest) -> Json:
         tools = encode_tools(request.tools)

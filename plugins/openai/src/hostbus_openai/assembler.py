@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import attrs
+
 from hostbus import Reply, Usage
 from hostbus_wire import Fault, Json
 
@@ -12,8 +14,16 @@ _CUT_SHORT = frozenset({"length", "max_tokens", "model_length"})
 _SERVER_GAVE_UP = frozenset({"error", "abort", "network_error", "insufficient_system_resource"})
 
 
+@attrs.define
+class Habits:
+    """What earlier replies have shown of a server."""
+
+    gives_reasons: bool = False
+
+
 class ChatAssembler:
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, habits: Habits) -> None:
+        self._habits = habits
         self.ended = False
         self._model = model
         self._parts: list[Json] = []
@@ -51,8 +61,10 @@ class ChatAssembler:
             raise Fault(f"the server gave up on the reply ({reason})", transient=True)
         text = "".join(part["text"] for part in self._parts if part["type"] == "text")
         # Gateways send [DONE] after a cut too, so with no reason the reply has to look whole.
-        if not reason and not (self.ended and (text or self._calls) and self._calls.are_whole()):
+        looks_whole = self._calls.are_whole() if self._calls else text and not self._habits.gives_reasons
+        if not reason and not (self.ended and looks_whole):
             raise Fault("the reply ended early", transient=True)
+        self._habits.gives_reasons |= bool(reason)
         uses, extras = self._calls.finish(cut_short=reason in _CUT_SHORT)
         if any(part["type"] != "text" for part in self._parts):
             self._kept["content"] = self._parts

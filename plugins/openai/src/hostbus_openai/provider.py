@@ -11,9 +11,9 @@ lazy import httpx2
 lazy import openai
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
-from hostbus_wire import ImageFallback, Json, StreamingModel, check_client
+from hostbus_wire import ImageFallback, Json, ReasoningFallback, StreamingModel, check_client
 
-from .assembler import ChatAssembler
+from .assembler import ChatAssembler, Habits
 from .history import encode_messages, encode_tools
 
 
@@ -58,9 +58,9 @@ class OpenAI:
                 key=key,
                 path="/chat/completions",
                 body=partial(self._body, name, official),
-                assembler=partial(ChatAssembler, name),
+                assembler=partial(ChatAssembler, name, Habits()),
             )
-            yield ImageFallback(model)
+            yield ImageFallback(ReasoningFallback(model))
 
     def _body(self, name: str, official: bool, request: ModelRequest) -> Json:
         streamed = self.extra_body.get("stream", True)

@@ -3,5 +3,6 @@
 from .faults import Fault, check_client
 from .images import ImageFallback
 from .model import Json, StreamingModel, filled
+from .reasoning import ReasoningFallback
 
-__all__ = ["Fault", "ImageFallback", "Json", "StreamingModel", "check_client", "filled"]
+__all__ = ["Fault", "ImageFallback", "Json", "ReasoningFallback", "StreamingModel", "check_client", "filled"]

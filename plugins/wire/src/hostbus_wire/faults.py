@@ -12,9 +12,12 @@ from hostbus import ConfigError, ModelError
 # Few servers have a code for this, so their wording has to do.
 _TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|(prompt|input)( is)?.too.long|request_too_large|exceeded model token limit"
-    r"|maximum (allowed input|prompt) length|input token count.*exceeds|reduce the length of the messages",
+    r"|maximum (allowed input|prompt) length|input token count.*exceeds|reduce the length of the messages"
+    r"|'messages\W+array too long",
     re.IGNORECASE,
 )
+_STALE_REASONING = re.compile(r"invalid\W+signature\W+in\W+thinking", re.IGNORECASE)
+_TOO_MANY_TOOLS = "'tools': array too long"
 _LASTING_KINDS = frozenset(
     {
         "authentication_error",
@@ -28,13 +31,24 @@ _LASTING_KINDS = frozenset(
 _LONGEST_MESSAGE = 500
 
 
-class Fault(Exception):
-    """A request gave no usable reply. If it is `transient`, the same request may yet succeed."""
+class Outage(ModelError):
+    """The server was busy or out of reach, which says nothing against the request."""
 
-    def __init__(self, message: str, *, transient: bool = False, too_long: bool = False) -> None:
+
+class StaleReasoning(ModelError):
+    """The server refused the signature of reasoning in the history."""
+
+
+class Fault(Exception):
+    """A request gave no usable reply. If it is `transient`, it is worth making again. It ends as an error of `kind`."""
+
+    def __init__(
+        self, message: str, *, transient: bool = False, too_long: bool = False, kind: type[ModelError] | None = None
+    ) -> None:
         super().__init__(message)
         self.transient = transient
         self.too_long = too_long
+        self._kind = kind or (Outage if transient else ModelError)
 
     @classmethod
     def reported(cls, body: Any, status: int | None = None) -> Self:
@@ -42,14 +56,26 @@ class Fault(Exception):
         error = body.get("error", body) if isinstance(body, Mapping) else body
         fields = error if isinstance(error, Mapping) else {"message": error or "no details"}
         message = str(fields.get("message") or json.dumps(error))
+        match fields:
+            case {"metadata": {"raw": str(cause)}}:  # OpenRouter's own message is only "Provider returned error"
+                message += f": {cause}"
+        if _TOO_MANY_TOOLS in message:
+            message += " Offer fewer, with `tools.allow` or `tools.deny` in the preset."
         code = str(status or fields.get("code"))
         kind = str(fields.get("type"))
         throttled = code == "429" or kind == "rate_limit_error"
         too_long = not throttled and (code == "413" or bool(_TOO_LONG.search(str(error))))
-        refused = re.fullmatch(r"4\d\d", code) and code not in {"408", "409", "429"}
+        busy = re.fullmatch(r"40[89]|429|5(?!00)\d\d", code)  # Not 500, with which local servers refuse input
+        refused = re.fullmatch(r"4\d\d", code) and not busy
+        stale = _STALE_REASONING.search(message)
         # An HTTP error arrives here only after the SDK's own retries.
-        lasting = status or too_long or refused or kind in _LASTING_KINDS
-        return cls(f"HTTP {status}: {message}" if status else message, transient=not lasting, too_long=too_long)
+        lasting = status or too_long or refused or stale or kind in _LASTING_KINDS
+        return cls(
+            f"HTTP {status}: {message}" if status else message,
+            transient=not lasting,
+            too_long=too_long,
+            kind=StaleReasoning if stale else Outage if busy else ModelError,
+        )
 
     def as_error(self, source: str, key: str | None) -> ModelError:
         """Put it on one line, without the key, which some servers quote."""
@@ -58,7 +84,7 @@ class Fault(Exception):
             edge = r"\b" if len(key) < 8 else ""  # a stand-in such as "x" must not eat other words
             message = re.sub(edge + re.escape(key) + edge, "[key]", message)
         line = f"{source}: {' '.join(message.split())[:_LONGEST_MESSAGE]}"
-        return ModelError(line, "CONTEXT_FULL") if self.too_long else ModelError(line)
+        return ModelError(line, "CONTEXT_FULL") if self.too_long else self._kind(line)
 
 
 def check_client(prefix: str, url: httpx2.URL, key: str | None) -> None:

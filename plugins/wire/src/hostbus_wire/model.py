@@ -13,7 +13,7 @@ lazy import httpx2
 
 from hostbus import ModelRequest, Reply
 
-from .faults import Fault
+from .faults import Fault, Outage
 
 type Json = dict[str, Any]
 
@@ -87,9 +87,9 @@ class StreamingModel:
         except self.sdk.APIStatusError as error:
             raise Fault.reported(error.body, error.status_code) from None
         except self.sdk.APITimeoutError:
-            raise Fault("no answer in time; the provider's `timeout` setting allows longer") from None
+            raise Fault("no answer in time; the provider's `timeout` setting allows longer", kind=Outage) from None
         except self.sdk.APIConnectionError as error:
-            raise Fault(f"cannot connect: {error.__cause__ or error}") from None
+            raise Fault(f"cannot connect: {error.__cause__ or error}", kind=Outage) from None
         except (self.sdk_error, httpx2.RequestError) as error:
             raise Fault(f"{type(error).__name__}: {error}") from None
         assembler = self.assembler()
