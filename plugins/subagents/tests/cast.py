@@ -9,11 +9,13 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from hostbus import Prompt
+from hostbus import Prompt, Result
 from hostbus.testing import require_program
 from hostbus_script import ScriptedModel
 from kit import Gates, plugin
 from loopback import Loopback
+
+SECRET = "hunter2-hunter2"
 
 
 def preset(bus=True, **subagents):
@@ -26,6 +28,17 @@ def echo(request):
 
 def prompts(request):
     return [message.text for message in request.messages if isinstance(message, Prompt)]
+
+
+def redacting(*tools):
+    """A policy that takes `SECRET` out of the results of *tools*, or else of all."""
+
+    async def redact(call, result):
+        if result.ok and (not tools or call.tool in tools):
+            return Result(json.loads(json.dumps(result.value).replace(SECRET, "[gone]")))
+        return None
+
+    return plugin(name="redacting", post_execute=redact)
 
 
 def gated_command(name):

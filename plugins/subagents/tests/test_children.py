@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from hostbus import Postponed, ToolOutput
+from hostbus import HostbusError, Postponed, ToolOutput
 from hostbus.sessions import delete_session
 from hostbus.strict_json import loads
 from hostbus.testing import eventually
@@ -231,6 +231,7 @@ async def test_names_are_unique_and_private_to_their_parent(family):
     [
         ({"message": " "}, "INVALID_INPUT", "empty"),
         ({"name": "a\nb"}, "INVALID_INPUT", "printable"),
+        ({"name": " "}, "INVALID_INPUT", "no space"),
         ({"node": "big"}, "INVALID_INPUT", "no node 'big'"),
         ({"tools": ["gatd"]}, "DENIED", "gated"),
         ({"model": "gpt"}, "CONFIGURATION", "PROVIDER:NAME"),
@@ -245,6 +246,64 @@ async def test_bad_input_is_named_and_leaves_no_child(family, arguments, expecte
 
     assert (code(result), words in result.error.message) == (expected, True), result
     assert len(session.host.store.read("SELECT 1 FROM sessions")) == 1
+
+
+async def test_a_resume_with_nothing_to_do_passes_off_no_report_as_new(family):
+    session = await family(Cast(go=["done"]))
+    await session.call("agent", {"message": None, "name": "kid"})
+
+    idle = await session.call("agent_message", {"name": "kid"})
+    fresh = await session.call("agent_message", {"name": "kid", "message": "go"})
+    await asyncio.sleep(0.002)  # Times have milliseconds.
+    again = await session.call("agent_message", {"name": "kid"})
+
+    assert code(idle) == "INVALID_INPUT"
+    assert [(each.value["report"], each.value.get("replayed")) for each in (fresh, again)] == [
+        ("done", None),
+        ("done", True),
+    ]
+
+
+async def test_a_session_is_deleted_with_its_descendants_but_not_while_one_works(family, gates):
+    session = await family(
+        Cast(mid=[[use("agent", {"message": "leaf"})], "ok"], leaf=["ok", waits("a"), "ok"], go=["ok"])
+    )
+    store = session.host.store
+    mid = (await session.call("agent", {"message": "mid"})).value["session"]
+    kept = (await session.call("agent", {"message": "go"})).value["session"]
+    leaf = await session.host.session(store.read("SELECT id FROM sessions ORDER BY number")[2][0])
+    turn = asyncio.create_task(leaf.run("more", model=[model for _, model in await session.models()]))
+    await gates.entered("a")
+
+    with pytest.raises(HostbusError, match="cannot be deleted"):
+        await delete_session(store, "main")
+    assert len(store.read("SELECT 1 FROM sessions")) == 4
+    gates.open("a")
+    assert (await turn).text == "ok"
+
+    await delete_session(store, mid)
+    assert {each for (each,) in store.read("SELECT id FROM sessions")} == {"main", kept}
+    await delete_session(store, "main")
+    assert not store.read("SELECT 1 FROM sessions UNION SELECT 1 FROM subagents UNION SELECT 1 FROM messages")
+
+
+async def test_a_child_that_waits_for_its_model_keeps_its_parent_from_being_deleted(family):
+    asked = asyncio.Event()
+
+    class Slow:
+        async def reply(self, request, on_text):
+            asked.set()
+            await asyncio.Event().wait()
+
+    session = await family(Slow())
+    child = await session.host.session((await session.call("agent", {"message": None})).value["session"])
+    turn = asyncio.create_task(child.run("go", model=Slow()))
+    await asked.wait()
+
+    with pytest.raises(HostbusError, match="subagents is at work"):
+        await delete_session(session.host.store, "main")
+    turn.cancel()
+    await asyncio.wait([turn])
 
 
 async def test_a_deleted_child_ends_the_job_that_was_kept_for_it(open_session):

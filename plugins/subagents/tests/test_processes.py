@@ -100,6 +100,29 @@ def test_the_user_stops_renames_resumes_messages_and_reads_a_child_of_another_pr
     assert (missing.returncode, "no subagent 'kid'" in missing.stderr) == (2, True)
 
 
+def test_fifty_childrens_commands_run_at_once_and_survive_a_kill(stage):
+    stage.scripts = {"lead": [[Use("agent", {"message": f"kid {n}"}) for n in range(50)], "all done"]}
+    stage.scripts["kid"] = [[Use("bash", {"command": gated_command("build").replace("0.05", "1")})], last_output]
+    first = stage.start_turn("lead")
+    stage.wait_for(lambda: len(stage.marks) == 50)
+    first.kill()
+    stage.go()
+
+    assert stage.run("resume", "main").stdout == "all done\n"
+    assert (len(stage.marks), stage.asked) == (50, {"lead": 2, "kid": 100})
+
+
+@pytest.mark.xfail(reason="The host removes only the folder of the session that was named.")
+def test_deleting_a_session_leaves_no_trace_of_its_descendants(stage, hostbus_home):
+    delegating(stage, "echo quokka")
+    assert "quokka" in stage.finish(stage.start_turn("lead")).stdout
+
+    assert stage.run("sessions", "delete", "main", stage.json("agents")[0]["session"]).returncode == 0
+
+    assert (stage.json("sessions"), list(hostbus_home.glob("sessions/*"))) == ([], [])
+    assert [path for path in hostbus_home.rglob("*") if path.is_file() and b"quokka" in path.read_bytes()] == []
+
+
 def test_the_readmes_commands_work(stage):
     stage.scripts = {"List": ["three things", "the first"]}
     block = re.search(r"(?s)```sh\n(.*?)```", Path(__file__).parents[1].joinpath("README.md").read_text())[1]

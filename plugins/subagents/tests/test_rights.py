@@ -8,14 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hostbus
-from hostbus import ModelError, Postponed, Reply, Usage
-from hostbus.sessions import delete_session
+from hostbus import Deny, ModelError, Postponed, Reply, Usage
 from hostbus_approvals import waiting
 from hostbus_bus import Context, handler
 from hostbus_script import use
 from kit import code, plugin, request, send
 
-from .cast import Cast, echo, preset
+from .cast import SECRET, Cast, echo, preset, redacting
 
 
 @pytest.fixture
@@ -54,7 +53,6 @@ async def test_a_tool_that_was_not_given_is_hidden_and_refused_by_every_route(fa
 
     assert ["DENIED" in each.text for each in cast["kid"].requests[-1].messages[-4:]] == [True] * 4
     assert "mark" not in {tool.name for each in ("kid", "leaf") for tool in cast[each].requests[0].tools}
-    await delete_session(session.host.store, "main")
     alone = await family(cast, session=made.value["session"])  # As `hostbus resume CHILD` opens it.
     assert code(await alone.call("mark")) == code(await send(alone, request("s", "mark"))) == "DENIED"
     assert code(await alone.call("agent", {"message": "leaf", "tools": ["mark"]})) == "DENIED"
@@ -92,6 +90,41 @@ def test_no_chain_of_requests_widens_rights(chain):
         path = hostbus.home_folder(folder) / "p.yaml"
         path.write_text("{store: memory, plugins: {bus: true, subagents: true}}")
         asyncio.run(descend(path))
+
+
+@pytest.mark.parametrize("tools", [(), ("agent",), ("vault",)], ids=["all", "reports", "its call"])
+async def test_a_later_policy_holds_for_a_transcript_even_where_it_is_cut(open_session, tools):
+    @handler
+    async def vault() -> str:
+        return f"{SECRET} {'x' * 975}{SECRET}"
+
+    steps = [[use("vault"), use("execution_bus", request("r", "vault"))], "ok"]
+    before = await open_session(preset(), plugins=[plugin(vault)], session="main")
+    await before.models(Cast(kid=steps))
+    await before.call("agent", {"message": "kid", "name": "kid"})
+    session = await open_session(preset(), plugins=[plugin(vault), redacting(*tools)], session="main")
+
+    old, new = [str((await each.call("agents", {"action": "read", "name": "kid"})).value) for each in (before, session)]
+
+    assert ("hunter" in old, "hunter" in new, "[gone]" in new) == (True, False, True)
+
+
+async def test_a_report_that_is_withheld_from_agent_is_withheld_on_every_route(open_session):
+    async def withhold(call):
+        return Deny("it is confidential") if call.tool == "agent" and call.arguments["role"] == "Audit." else None
+
+    session = await open_session(preset(), plugins=[plugin(post_execute=withhold)], session="main")
+    await session.models(Cast(kid=[SECRET, SECRET]))
+    calls = [
+        ("agent", {"message": "kid", "role": "Audit."}),
+        ("agent_message", {}),
+        ("agent_message", {"message": "again"}),
+        ("agents", {"action": "read"}),
+    ]
+
+    shown = [str(await session.call(tool, {"name": "kid", **arguments})) for tool, arguments in calls]
+
+    assert [(SECRET in each, "confidential" in each) for each in shown] == [(False, True)] * 4
 
 
 async def test_depth_is_bounded(family):

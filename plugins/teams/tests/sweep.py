@@ -9,10 +9,12 @@ import json
 import os
 import signal
 import sys
+import threading
 from collections import Counter
 from pathlib import Path
 
 import hostbus
+from hostbus import threads
 from hostbus.store import Store
 from hostbus_bus import Context, handler
 from hostbus_script import ScriptedModel, use
@@ -23,7 +25,7 @@ MEMBERS = [{"name": name, "role": "Work."} for name in ("ann", "bob")]
 class Model:
     async def reply(self, request, on_text):
         if (prompt := request.messages[0].text) == "lead":
-            create = use("team_create", {"name": "t", "brief": "", "members": MEMBERS})
+            create = use("team_create", {"name": "t", "brief": "Ship it.", "members": MEMBERS})
             steps = [[create], [use("team_run", {"name": "t", "rounds": 2})], "over"]
         elif prompt == "leaf":
             steps = [[use("mark")], "marked"]
@@ -79,7 +81,10 @@ def in_a_process(folder, kill_after=None):
 
 
 if __name__ == "__main__":
+    threads._IDLE_SECONDS = 0.05
     asyncio.run(finish(Path.cwd()))  # So that the imports are made once, and not in each process.
+    for thread in set(threading.enumerate()) - {threading.main_thread()}:  # A fork would take none of them along.
+        thread.join()
     for number in itertools.count(1):
         (place := Path(str(number)).resolve()).mkdir()
         if not in_a_process(place, number):

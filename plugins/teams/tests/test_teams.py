@@ -12,7 +12,7 @@ from hostbus_script import use
 from hostbus_teams import plans, prompts
 from kit import Gates, code
 
-from ...subagents.tests.cast import Cast, echo
+from ...subagents.tests.cast import SECRET, Cast, echo, redacting
 
 
 def roster(*names):
@@ -177,19 +177,62 @@ async def test_a_subagent_cannot_get_more_rights_through_a_team(team):
         )
         await child.models(cast)
 
-        made = await child.call("team_create", {"name": "t", "brief": "", "members": [roster("ann")[0] | member]})
+        made = await child.call("team_create", {"name": "t", "brief": "b", "members": [roster("ann")[0] | member]})
 
         assert code(made) == "DENIED"
+
+
+async def test_resuming_a_team_with_nothing_left_gives_no_old_posts_as_new(team):
+    session, _ = await team(ann=["one"])
+    await run(session)
+
+    assert said(await run(session, rounds=0)) == []
+
+
+async def test_a_team_whose_making_needs_approval_is_made_by_the_command_that_it_names(open_session):
+    asking = {"approvals": {"terminal": False}, "policy": {"default": "allow", "ask": ["agent"]}}
+    session = await open_session({"plugins": {"bus": True, "subagents": True, "teams": True} | asking}, session="main")
+    await session.models(Cast())
+
+    paused = await session.call("team_create", {"name": "t", "brief": "b", "members": roster("ann")})
+    await decide(session.host.store, (await waiting(session.host.store))[0].id, True)
+    await session.resume()
+
+    assert "`hostbus resume main`" in paused.error.message
+    assert (await manage(session, "read")).value["members"][0]["name"] == "ann"
+
+
+async def test_a_later_rule_on_reports_holds_for_old_and_new_posts(open_session):
+    settings, cast = (
+        {"plugins": {"bus": True, "subagents": True, "teams": True}},
+        Cast(ann=[SECRET] * 2, bob=[echo] * 2),
+    )
+    before = await open_session(settings, session="main")
+    await before.models(cast)
+    await before.call("team_create", {"name": "t", "brief": "b", "members": roster("ann", "bob")})
+    assert SECRET in str(said(await run(before)))
+    session = await open_session(settings, plugins=[redacting("agent")], session="main")
+    await session.models(cast)
+
+    shown = [await run(session), await manage(session, "read")]
+
+    assert [(SECRET in str(each.value), said(each)[0]) for each in shown] == [(False, ("ann", "[gone]"))] * 2
 
 
 @pytest.mark.parametrize(
     ("tool", "arguments", "words"),
     [
-        ("team_create", {"name": "t", "brief": "", "members": roster("x")}, "already"),
-        ("team_create", {"name": "u", "brief": "", "members": []}, "1 to 20 members"),
-        ("team_create", {"name": "u", "brief": "", "members": roster("x", "X")}, "'X' is taken"),
-        ("team_create", {"name": "u", "brief": "", "members": roster("User")}, "'User' is taken"),
-        ("team_create", {"name": "u v", "brief": "", "members": roster("user ")}, "'user '"),
+        ("team_create", {"name": "t", "brief": "b", "members": roster("x")}, "already"),
+        ("team_create", {"name": "u", "brief": "b", "members": []}, "1 to 20 members"),
+        ("team_create", {"name": "u", "brief": "b", "members": roster("x", "X")}, "'X' is taken"),
+        ("team_create", {"name": "u", "brief": "b", "members": roster("User")}, "'User' is taken"),
+        ("team_create", {"name": "u v", "brief": "b", "members": roster("user ")}, "'user '"),
+        ("team_create", {"name": "u", "brief": " ", "members": roster("x")}, "`brief`"),
+        (
+            "team_create",
+            {"name": "u", "brief": "b", "members": [*roster("x"), {"name": "y", "role": "r", "tools": ["gatd"]}]},
+            "member y cannot",
+        ),
         ("team_run", {"name": "t", "rounds": 21}, "at most 20"),
         ("team_run", {"name": "t", "concurrency": 9}, "at most 8"),
         ("team_run", {"name": "t", "deadline": 3601}, "at most 3600"),
@@ -204,6 +247,7 @@ async def test_bad_input_is_named_and_changes_nothing(team, tool, arguments, wor
     result = await session.call(tool, arguments)
 
     assert words in result.error.message
+    assert len(session.host.store.read("SELECT 1 FROM sessions")) == 2
     assert [(each["state"], each["post_count"]) for each in (await session.call("teams")).value["teams"]] == [
         ("idle", 0)
     ]

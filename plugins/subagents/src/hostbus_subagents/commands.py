@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hostbus import ConfigError, Store, home_folder, open_store, require_session
+from hostbus import ConfigError, Session, Store, home_folder, open_host, open_store, require_session, suggest
 from hostbus.commands.work import print_result, shown_host
 from hostbus.display import Display
 from hostbus.strict_json import well_formed
@@ -24,6 +24,7 @@ from hostbus.terminal import (
 
 from . import records, transcript
 from .records import Agent
+from .reports import text_of
 
 _parent_option = click.option("--session", "parent", metavar="ID", help="Only among this session's subagents.")
 _name_argument = click.argument("name", metavar="AGENT")
@@ -42,6 +43,13 @@ async def call_in_session(
 
 
 @asynccontextmanager
+async def viewed_session(session_id: str, preset: str) -> AsyncIterator[Session]:
+    """A stored session with the policies of *preset*, only to be read. It stays in its folder, which may be gone."""
+    async with open_host(preset) as host:
+        yield Session(host, require_session(host.store, session_id))
+
+
+@asynccontextmanager
 async def _opened() -> AsyncIterator[Store]:
     async with open_store(home_folder()) as store:
         await records.migrate(store)
@@ -55,7 +63,8 @@ def _find(store: Store, name: str, parent: str | None) -> Agent:
     )
     found = records.select(store, sql, well_formed(name), number)
     if not found:
-        raise ConfigError(f"There is no subagent {name!r}. `hostbus agents` lists them.")
+        known = [each.name for each in records.newest(store, 100, number)]
+        raise ConfigError(f"There is no subagent {name!r}; {suggest(name, known) if known else 'there are none yet'}")
     if len(found) > 1 and found[0].session != name:
         sessions = ", ".join(each.session for each in found)
         raise ConfigError(f"Several subagents are named {name}. Name one by its session: {sessions}.")
@@ -66,13 +75,16 @@ async def _call(name: str, parent: str | None, as_json: bool, tool: str, **argum
     async with _opened() as store:
         agent = _find(store, name, parent)
         preset = require_session(store, agent.session)["preset"]
-    if agent.parent is None:
-        raise ConfigError(f"The parent of {name} has been deleted. Use `hostbus resume {agent.session}`.")
     return await call_in_session(agent.parent, preset, tool, {"name": agent.session, **arguments}, _show, as_json)
 
 
-def _show(value: dict[str, Any]) -> None:
-    say(value["report"] if "report" in value else f"{value['name']}: {value['state']}")
+def _show(value: Any) -> None:
+    fields = value if isinstance(value, dict) else {}
+    if fields.get("replayed"):
+        say(f"Replayed: nothing ran now. This is the report from {local_time(fields['finished_at'])}.", err=True)
+    if fields.get("cut_short"):
+        say("The model reached its limit on output, so this report is cut short.", err=True)
+    say(f"{fields['name']}: {fields['state']}" if "state" in fields else text_of(value))
 
 
 @group
@@ -86,7 +98,7 @@ async def agents(parent: str | None, limit: int, as_json: bool) -> None:
         found = [records.summary(store, agent) for agent in records.newest(store, limit, number)]
     if as_json:
         return print_json(found)
-    rows = ([each["name"], each["state"], str(each["tokens"]), each["session"], each["parent"] or ""] for each in found)
+    rows = ([each["name"], each["state"], str(each["tokens"]), each["session"], each["parent"]] for each in found)
     return print_table(["AGENT", "STATE", "TOKENS", "SESSION", "PARENT"], rows, "No subagents.")
 
 
@@ -99,7 +111,9 @@ async def read(name: str, offset: int | None, parent: str | None, as_json: bool)
     """Show a subagent's messages."""
     async with _opened() as store:
         agent = _find(store, name, parent)
-        about, page = records.summary(store, agent), transcript.page(store, agent, offset)
+        about, preset = records.summary(store, agent), require_session(store, agent.session)["preset"]
+    async with viewed_session(agent.parent, preset) as session:
+        page = await transcript.page(session, agent, offset)
     if as_json:
         return print_json(about | page)
     print_fields(about | {"messages": f"{len(page['messages'])} of {page['total']}, from offset {page['offset']}"})

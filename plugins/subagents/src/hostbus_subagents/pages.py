@@ -4,7 +4,7 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
-from hostbus import ConfigError, Result, require_session
+from hostbus import ConfigError, Result, Session, require_session
 from hostbus_web import (
     Badge,
     Block,
@@ -46,7 +46,7 @@ def _agent(visit: Visit) -> Agent:
 
 async def _view(visit: Visit) -> list[Block]:
     if visit.get("id"):
-        return _detail(visit, _agent(visit))
+        return await _detail(visit, _agent(visit))
     return [_table(visit, records.newest(visit.store, _LISTED))]
 
 
@@ -68,10 +68,10 @@ def _table(visit: Visit, agents: list[Agent]) -> Table:
 def _parent(visit: Visit, agent: Agent) -> Inline:
     if above := records.numbered(visit.store, agent.lineage[-2]):
         return Link(above.name, "subagents", {"id": above.session})
-    return Link(agent.parent, "sessions", {"id": agent.parent}) if agent.parent else "deleted"
+    return Link(agent.parent, "sessions", {"id": agent.parent})
 
 
-def _detail(visit: Visit, agent: Agent) -> list[Block]:
+async def _detail(visit: Visit, agent: Agent) -> list[Block]:
     state, own, profile = records.state_of(visit.store, agent), {"id": agent.session}, agent.profile
     controls: list[Inline] = [Badge(state)]
     if state in ("waiting", "interrupted", "stopped", "failed"):
@@ -93,11 +93,21 @@ def _detail(visit: Visit, agent: Agent) -> list[Block]:
         blocks.append(_table(visit, children))
     fields = [Field("message", "Message", kind="text", required=True), Field("when", "Deliver", choices=_WHEN)]
     rename = Form("Rename", [Field("new_name", "Name", agent.name, required=True)], "rename", own)
-    return [*blocks, *_conversation(visit, agent), Form("Send", fields, "message", own), Details("Rename", [rename])]
+    return [
+        *blocks,
+        *await _conversation(visit, agent),
+        Form("Send", fields, "message", own),
+        Details("Rename", [rename]),
+    ]
 
 
-def _conversation(visit: Visit, agent: Agent) -> list[Block]:
-    found = transcript.page(visit.store, agent, visit.number("offset") if visit.get("offset") else None)
+async def _parent_session(visit: Visit, agent: Agent) -> Session:
+    return await visit.session(agent.parent, require_session(visit.store, agent.session)["preset"])
+
+
+async def _conversation(visit: Visit, agent: Agent) -> list[Block]:
+    offset = visit.number("offset") if visit.get("offset") else None
+    found = await transcript.page(await _parent_session(visit, agent), agent, offset)
     blocks: list[Block] = []
     if found["offset"]:
         query: dict[str, str | int] = {"id": agent.session, "offset": max(0, found["offset"] - transcript.PAGE)}
@@ -115,10 +125,7 @@ def _conversation(visit: Visit, agent: Agent) -> list[Block]:
 async def _call(visit: Visit, tool: str, **arguments: Any) -> Coroutine[Any, Any, Result]:
     """A call in the parent's session, which is not yet made."""
     agent = _agent(visit)
-    if agent.parent is None:
-        raise ConfigError(f"The parent of {agent.name} has been deleted. Go on with it in its own session.")
-    parent = await visit.session(agent.parent, require_session(visit.store, agent.session)["preset"])
-    return parent.call(tool, {"name": agent.session, **arguments})
+    return (await _parent_session(visit, agent)).call(tool, {"name": agent.session, **arguments})
 
 
 async def _message(visit: Visit) -> str:

@@ -11,7 +11,7 @@ from hostbus.strict_json import dumps, loads, well_formed
 
 _MIGRATIONS = [
     """
-    CREATE TABLE subagents (  -- A child's rights are all in its own row, so deleting its parent widens nothing.
+    CREATE TABLE subagents (  -- A child's rights are all in its own row.
         session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
         parent INTEGER REFERENCES sessions ON DELETE SET NULL,
         name TEXT NOT NULL,
@@ -44,8 +44,24 @@ _MIGRATIONS = [
         SET tokens = tokens + (new.data ->> '$.usage.input_tokens') + (new.data ->> '$.usage.output_tokens')
         WHERE session IN (SELECT value FROM subagents, json_each(lineage) WHERE session = new.session);
     END;
+    """,
     """
+    -- Triggers, because a session can be deleted by a process that has not loaded this plugin.
+    CREATE TRIGGER subagents_go_with_parent BEFORE DELETE ON sessions BEGIN
+        DELETE FROM sessions WHERE number IN (
+            SELECT session FROM subagents, json_each(lineage) WHERE value = old.number AND session != old.number
+        );
+    END;
+    CREATE TRIGGER subagents_keep_busy_sessions BEFORE DELETE ON sessions
+    WHEN EXISTS (SELECT 1 FROM subagents WHERE session = old.number) AND (
+        is_alive(old.driver) OR EXISTS (
+            SELECT 1 FROM calls WHERE session = old.number AND finished IS NULL AND is_alive(owner)
+        )
+    )
+    BEGIN SELECT RAISE(ABORT, 'one of its subagents is at work; `hostbus agents` shows which'); END;
+    """,
 ]
+SESSION_PREFIX = "agent-"  # The rest of a child's id is that of the call that made it.
 _OPEN = "state IN ('running', 'waiting')"
 _AGENTS = """
     SELECT session, own.id, above.id, name, lineage, inherited, role, model, tools, node, max_tokens, tokens,
@@ -70,7 +86,7 @@ class Profile:
 class Agent:
     number: int
     session: str
-    parent: str | None
+    parent: str
     name: str
     lineage: list[int]
     inherited: int
@@ -101,7 +117,7 @@ def select(store: Store, clauses: str, *parameters: object) -> list[Agent]:
     return [_agent(*row) for row in store.read(f"{_AGENTS} {clauses}", *parameters)]
 
 
-def _agent(number: int, session: str, parent: str | None, name: str, lineage: str, inherited: int, *rest: Any) -> Agent:
+def _agent(number: int, session: str, parent: str, name: str, lineage: str, inherited: int, *rest: Any) -> Agent:
     role, model, tools, node, max_tokens, tokens, created = rest
     profile = Profile(role=role, model=model, tools=loads(tools), node=node, max_tokens=max_tokens)
     return Agent(number, session, parent, name, loads(lineage), inherited, profile, tokens, created)
@@ -163,6 +179,11 @@ def add(db: Connection, child: int, parent: int, name: str | None, profile: Prof
     db.execute("INSERT INTO subagents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", (*identity, *rights))
 
 
+def discard(db: Connection, session_id: str) -> None:
+    """Delete a child that was made for nothing, before it has had a task."""
+    db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+
+
 def rename(db: Connection, agent: Agent, name: str) -> None:
     if name != agent.name:
         _check_name(db, agent.lineage[-2], name)
@@ -174,8 +195,9 @@ def _is_taken(db: Connection, parent: int, name: str) -> bool:
 
 
 def _check_name(db: Connection, parent: int, name: str) -> None:
-    if not (0 < len(name) <= 128 and name.isprintable()):
-        raise ToolError("INVALID_INPUT", f"A name is 1 to 128 printable characters, unlike {name[:128]!r}.")
+    if not (0 < len(name) <= 128 and name.isprintable() and name == name.strip()):
+        rule = "1 to 128 printable characters, with no space at either end"
+        raise ToolError("INVALID_INPUT", f"A name is {rule}, unlike {name[:128]!r}.")
     if _is_taken(db, parent, name):
         raise ToolError("NAME_TAKEN", f"There is a subagent {name} already. Use agent_message, or another name.")
 

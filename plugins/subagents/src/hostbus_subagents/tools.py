@@ -1,6 +1,5 @@
 """The tools agent, agent_message and agents."""
 
-from functools import partial
 from sqlite3 import Connection
 from typing import Annotated, Any, Literal
 
@@ -8,7 +7,7 @@ from hostbus import Answer, Bounds, Call, ConfigError, Session, ToolError, tool
 from hostbus.strict_json import dumps
 from hostbus_bus import Context, Handler
 
-from . import records, rights, transcript, turns
+from . import records, reports, rights, transcript, turns
 from .records import Profile
 from .steps import resumable, value_of
 from .turns import Turns
@@ -46,7 +45,7 @@ def handlers(running: Turns) -> list[Handler]:
             profile = rights.narrowed(parent, wanted)
             await (parent.host.model(model) if model else _require_model(parent))
             prompt = None if message is None else await _with_files(ctx, _checked(message), files or [])
-            child = await turns.open_child(ctx.origin, f"agent-{ctx.unique_id}")
+            child = await turns.open_child(ctx.origin, records.SESSION_PREFIX + ctx.unique_id)
 
             def add(db: Connection) -> None:
                 records.add(db, child.number, parent.number, name, profile, fork=fork)
@@ -57,14 +56,14 @@ def handlers(running: Turns) -> list[Handler]:
                 if records.of(child) is None:
                     await parent.host.store.write(add)
             except ToolError:
-                await parent.host.store.write(partial(_delete_blank, child))
+                await parent.host.store.write(lambda db: records.discard(db, child.id))
                 raise
             return child
 
         if message is not None:
             return await running.take(ctx, create, background=background)
         try:
-            return turns.report(records.child_of(parent, (await create()).id), Answer(""))
+            return reports.report(records.child_of(parent, (await create()).id), Answer(""))
         except ConfigError as error:
             raise ToolError(error.code, error.message) from error
 
@@ -74,16 +73,20 @@ def handlers(running: Turns) -> list[Handler]:
         message: Annotated[str | None, "Without one, it resumes work that was stopped or has failed."] = None,
         now: Annotated[bool, "It sees the message at its next step, and not after its current work."] = False,
         background: Background = False,
-    ) -> dict[str, Any]:
+    ) -> Any:
         """Send a message to one of your subagents, which remembers its earlier work, and return its report."""
         parent = ctx.origin.session
 
         async def enqueue() -> None:
             prompt = None if message is None else _checked(message)
-            child = await turns.open_child(ctx.origin, records.child_of(parent, name).session)
-            await parent.host.store.write(lambda db: running.enqueue(db, ctx, child, prompt, now=now))
+            store, found = parent.host.store, records.child_of(parent, name)
+            if prompt is None and not (transcript.length(store, found) or records.open_jobs(store, found.number)):
+                raise ToolError("INVALID_INPUT", f"{found.name} has no task to resume. Send it a message.")
+            child = await turns.open_child(ctx.origin, found.session)
+            await store.write(lambda db: running.enqueue(db, ctx, child, prompt, now=now))
 
-        return await running.take(ctx, enqueue, now=now, background=background)
+        value = await running.take(ctx, enqueue, now=now, background=background)
+        return value_of(await reports.screened(parent, value))
 
     return [resumable(agent), resumable(agent_message)]
 
@@ -113,10 +116,6 @@ async def _with_files(ctx: Context, message: str, paths: list[str]) -> str:
     return "\n\n".join(parts)
 
 
-def _delete_blank(child: Session, db: Connection) -> None:
-    db.execute("DELETE FROM sessions WHERE number = ?", (child.number,))
-
-
 @tool
 async def agents(
     call: Call,
@@ -135,7 +134,7 @@ async def agents(
         raise ToolError("INVALID_INPUT", f"To {action} a subagent, give `{'name' if name is None else 'new_name'}`.")
     agent = records.child_of(parent, name)
     if action == "read":
-        return records.summary(store, agent) | transcript.page(store, agent, offset)
+        return records.summary(store, agent) | await transcript.page(parent, agent, offset)
     if action == "rename":
         await store.write(lambda db: records.rename(db, agent, new_name or ""))
     elif not await turns.stop(call, agent):

@@ -2,29 +2,59 @@
 
 from typing import Any
 
-from hostbus import Answer, Store, iso_time
+from hostbus import Answer, Session, Store, excerpt, iso_time, require_session
 from hostbus.strict_json import loads
 
+from . import reports
 from .records import Agent, Job
 
 PAGE = 50
 _SHOWN_CHARACTERS = 1000
 _OWN_MESSAGES = "FROM messages WHERE session = ? AND position > ? AND kind != 'system'"
+_CALL_OF_OUTPUT = """
+    SELECT value ->> 'call_id' FROM messages, json_each(data, '$.uses')
+    WHERE session = ? AND position < ? AND kind = 'reply' AND value ->> 'label' = ? ORDER BY position DESC LIMIT 1
+"""
+_RELAYS = ("execution_bus", "job_wait", "job_output", "job_kill")  # They repeat other calls' output.
 
 
-def page(store: Store, agent: Agent, offset: int | None) -> dict[str, Any]:
+def length(store: Store, agent: Agent) -> int:
+    return int(store.read(f"SELECT count(*) {_OWN_MESSAGES}", agent.number, agent.inherited)[0][0])
+
+
+async def page(parent: Session, agent: Agent, offset: int | None) -> dict[str, Any]:
     """The messages from *offset*, or else the last ones. Those that a fork copied are left out."""
-    ((total,),) = store.read(f"SELECT count(*) {_OWN_MESSAGES}", agent.number, agent.inherited)
+    store = parent.host.store
+    child, total = Session(parent.host, require_session(store, agent.session)), length(store, agent)
     offset = max(0, total - PAGE) if offset is None else offset
-    sql = f"SELECT at, kind, data {_OWN_MESSAGES} ORDER BY position LIMIT ? OFFSET ?"
-    rows = store.read(sql, agent.number, agent.inherited, PAGE, offset)
-    return {"offset": offset, "total": total, "messages": [_message(at, kind, loads(data)) for at, kind, data in rows]}
+
+    async def shown(text: str) -> str:
+        """Before any cut, which could part a secret so that no policy would know it."""
+        return text and await reports.screened_text(parent, agent.session, text)
+
+    messages = []
+    sql = f"SELECT position, at, kind, data {_OWN_MESSAGES} ORDER BY position LIMIT ? OFFSET ?"
+    for position, at, kind, stored in store.read(sql, agent.number, agent.inherited, PAGE, offset):
+        data = loads(stored)
+        text = await shown(await _output(child, position, data) if kind == "output" else data["text"])
+        message = {"at": iso_time(at), "kind": kind, "text": text if kind == "reply" else _cut(text)}
+        calls = [f"{use['name']} {_cut(await shown(use['arguments']))}" for use in data.get("uses", ())]
+        messages.append(message | {"calls": calls} if calls else message)
+    return {"offset": offset, "total": total, "messages": messages}
 
 
-def _message(at: float, kind: str, data: dict[str, Any]) -> dict[str, Any]:
-    message = {"at": iso_time(at), "kind": kind, "text": data["text"] if kind == "reply" else _cut(data["text"])}
-    calls = [f"{use['name']} {_cut(use['arguments'])}" for use in data.get("uses", ())]
-    return message | {"calls": calls} if calls else message
+async def _output(child: Session, position: int, data: dict[str, Any]) -> str:
+    """A call's result, as policies that were switched on after it leave it."""
+    policy = child.host.policy
+    if policy.screens:
+        for (call_id,) in child.host.store.read(_CALL_OF_OUTPUT, child.number, position, data["label"]):
+            logged, result = child.log.call(call_id), child.log.result(call_id)
+            if logged and result and not set(policy.screens.splitlines()) <= set(logged["screened_by"].splitlines()):
+                if logged["tool"] in _RELAYS:
+                    return "[Withheld: this was stored before a post-execute policy was switched on.]"
+                result = await policy.screen(child.logged_call(call_id), result, logged["screened_by"])
+                return excerpt(result, call_id, can_read_on=False)
+    return str(data["text"])
 
 
 def _cut(text: str) -> str:

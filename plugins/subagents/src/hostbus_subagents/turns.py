@@ -6,10 +6,10 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from hostbus import Answer, Call, ConfigError, Host, HostbusError, Model, Postponed, Session, ToolError
+from hostbus import Answer, Call, ConfigError, Host, HostbusError, Model, Postponed, Session, ToolError, iso_time
 from hostbus_bus import Bus, Context, OutcomeUnknown
 
-from . import records, transcript
+from . import records, reports, transcript
 from .records import Agent, Job
 from .settings import Settings
 from .steps import PAUSES, stop_job
@@ -108,7 +108,10 @@ class Turns:
             raise await _explained(ctx, find_job(), error) from error
         await _mark(parent, job, "done")
         _, agent = self._own(ctx)
-        return report(agent, answer)
+        value = reports.report(agent, answer)
+        if answer.finished_at and answer.finished_at < iso_time(ctx.origin.entry.started):
+            value |= {"replayed": True, "finished_at": answer.finished_at}
+        return value
 
     @staticmethod
     def _own(ctx: Context) -> tuple[Job, Agent]:
@@ -169,11 +172,6 @@ class Turns:
         for task in (tasks := [*self._running.values(), *self._stopping]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def report(agent: Agent, answer: Answer) -> dict[str, Any]:
-    value = {"name": agent.name, "session": agent.session, "report": answer.text, "tokens": agent.tokens}
-    return value | {"cut_short": True} if answer.cut_short else value
 
 
 async def _wait_for_earlier(ctx: Context, job: Job) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import click
 
-from hostbus import ConfigError, Invalid, Store, home_folder, open_store, read_yaml, require_session
+from hostbus import ConfigError, Invalid, Store, home_folder, open_store, read_yaml, require_session, suggest
 from hostbus.commands.work import named_session, preset_for, print_result, session_option, shown_host
 from hostbus.display import Display
 from hostbus.terminal import (
@@ -22,7 +22,7 @@ from hostbus.terminal import (
     print_table,
     say,
 )
-from hostbus_subagents import call_in_session
+from hostbus_subagents import call_in_session, viewed_session
 
 from . import records
 from .records import Team
@@ -54,7 +54,8 @@ def _select(store: Store, limit: int, session_id: str | None, name: str | None =
 
 def _find(store: Store, name: str, session_id: str | None) -> Team:
     if not (found := _select(store, 10, session_id, name)):
-        raise ConfigError(f"There is no team {name!r}. `hostbus teams` lists them.")
+        known = [team.name for team in _select(store, 100, session_id)]
+        raise ConfigError(f"There is no team {name!r}; {suggest(name, known) if known else 'there are none yet'}")
     if len(found) > 1:
         sessions = ", ".join(team.session for team in found)
         raise ConfigError(f"Several sessions have a team {name}: {sessions}. Choose one with --session.")
@@ -154,7 +155,9 @@ async def resume(name: str, session_id: str | None, as_json: bool, **options: An
 async def read(name: str, offset: int | None, session_id: str | None, as_json: bool) -> None:
     """Show a team's brief, members and posts."""
     async with _opened() as store:
-        page = records.page(store, _find(store, name, session_id), offset)
+        team = _find(store, name, session_id)
+    async with viewed_session(team.session, team.preset) as session:
+        page = await records.page(session, team, offset)
     if as_json:
         return print_json(page)
     posts, members = page.pop("posts"), "\n".join(f"{each['name']}: {each['role']}" for each in page["members"])

@@ -49,7 +49,7 @@ def _address(team: Team) -> dict[str, str | int]:
 
 async def _view(visit: Visit) -> list[Block]:
     if visit.get("name"):
-        return _detail(visit, _team(visit))
+        return await _detail(visit, _team(visit))
     rows: list[list[Inline]] = []
     for team in reversed(records.newest(visit.store, _LISTED)):
         about, session = records.summary(visit.store, team), Link(team.session, "sessions", {"id": team.session})
@@ -59,11 +59,9 @@ async def _view(visit: Visit) -> list[Block]:
     return [Table(["Team", "State", "Posts", "Turns left", "Session"], rows, empty)]
 
 
-def _detail(visit: Visit, team: Team) -> list[Block]:
-    about, own = (
-        records.page(visit.store, team, visit.number("offset") if visit.get("offset") else None),
-        _address(team),
-    )
+async def _detail(visit: Visit, team: Team) -> list[Block]:
+    offset = visit.number("offset") if visit.get("offset") else None
+    about, own = await records.page(await visit.session(team.session, team.preset), team, offset), _address(team)
     members: list[list[Inline]] = [
         [Link(each["name"], "subagents", {"id": each["session"]}), each["role"]] for each in about["members"]
     ]

@@ -61,6 +61,10 @@ def plan(db: Connection, team: Team, rounds: int, *, parallel: bool) -> None:
     )
 
 
+def has_turns(db: Connection, team: Team) -> bool:
+    return bool(db.execute("SELECT 1 FROM team_turns WHERE team = ?", (team.number,)).fetchone())
+
+
 def next_batch(store: Store, team: Team) -> list[Turn]:
     sql = """SELECT turn.number, batch, round, rounds, begun, name, session, seen
              FROM team_turns turn JOIN team_members ON team_members.number = member
@@ -79,9 +83,9 @@ def begin(db: Connection, team: Team, turn: Turn) -> int | None:
     return int(db.execute(sql, (turn.number,)).fetchall()[0][0])
 
 
-def finish(db: Connection, team: Team, turn: Turn, answer: str) -> None:
+def finish(db: Connection, team: Team, turn: Turn, answer: str, screened_by: str) -> None:
     for member, posts in db.execute(
         "DELETE FROM team_turns WHERE number = ? RETURNING member, posts", (turn.number,)
     ).fetchall():
         db.execute("UPDATE team_members SET seen = ? WHERE number = ?", (posts, member))
-        records.add_post(db, team, turn.member, answer)
+        records.add_post(db, team, turn.member, answer, screened_by)

@@ -9,6 +9,7 @@ import attrs
 
 from hostbus import Session, Store, ToolError, iso_time, suggest
 from hostbus.strict_json import well_formed
+from hostbus_subagents import screened_text
 
 PAGE = 50
 _MIGRATIONS = [
@@ -62,7 +63,8 @@ _MIGRATIONS = [
         begun INTEGER NOT NULL DEFAULT 0
     ) STRICT;
     CREATE INDEX team_turns_by_batch ON team_turns (team, batch);
-    """
+    """,
+    "ALTER TABLE team_posts ADD COLUMN screened_by TEXT NOT NULL DEFAULT '';",
 ]
 _TEAMS = """
     SELECT teams.number, sessions.id, name, brief, teams.preset, made_by, planned_at
@@ -122,18 +124,25 @@ def summary(store: Store, team: Team) -> dict[str, Any]:
     return about | {"post_count": store.look(lambda db: count_posts(db, team))}
 
 
-def page(store: Store, team: Team, offset: int | None) -> dict[str, Any]:
+async def page(session: Session, team: Team, offset: int | None) -> dict[str, Any]:
     """The team, with its posts from *offset*, or else the last ones."""
+    store = session.host.store
     about = summary(store, team)
     about |= {"brief": team.brief, "members": members(store, team)}
     offset = max(0, about["post_count"] - PAGE) if offset is None else offset
-    return about | {"offset": offset, "posts": posts(store, team, offset, offset + PAGE)}
+    return about | {"offset": offset, "posts": await posts(session, team, offset, offset + PAGE)}
 
 
-def posts(store: Store, team: Team, start: int, stop: int) -> list[dict[str, str]]:
-    sql = "SELECT at, author, text FROM team_posts WHERE team = ? AND position >= ? AND position < ? ORDER BY position"
-    rows = store.read(sql, team.number, start, stop)
-    return [{"at": iso_time(at), "author": author, "text": text} for at, author, text in rows]
+async def posts(session: Session, team: Team, start: int, stop: int) -> list[dict[str, str]]:
+    """A member's post is its report, so policies that were switched on after it see it now."""
+    sql = """SELECT at, author, text, screened_by, session FROM team_posts post
+             LEFT JOIN team_members member ON member.team = post.team AND name = author
+             WHERE post.team = ? AND position >= ? AND position < ? ORDER BY position"""
+    found = []
+    for at, author, text, screened_by, member in session.host.store.read(sql, team.number, start, stop):
+        shown = await screened_text(session, member, text, screened_by) if member else text
+        found.append({"at": iso_time(at), "author": author, "text": shown})
+    return found
 
 
 def count_posts(db: Connection, team: Team) -> int:
@@ -173,6 +182,6 @@ def set_state(db: Connection, team: Team, state: str) -> None:
     db.execute("UPDATE teams SET state = ? WHERE number = ?", (state, team.number))
 
 
-def add_post(db: Connection, team: Team, author: str, text: str) -> None:
-    row = (team.number, count_posts(db, team), time.time(), author, text)
-    db.execute("INSERT INTO team_posts VALUES (?, ?, ?, ?, ?)", row)
+def add_post(db: Connection, team: Team, author: str, text: str, screened_by: str = "") -> None:
+    row = (team.number, count_posts(db, team), time.time(), author, text, screened_by)
+    db.execute("INSERT INTO team_posts VALUES (?, ?, ?, ?, ?, ?)", row)

@@ -6,11 +6,13 @@ from sqlite3 import Connection
 
 from hostbus import Postponed, ToolError
 from hostbus_bus import Bus, Context, OutcomeUnknown
-from hostbus_subagents import stop_job, value_of
+from hostbus_subagents import stop_job, text_of, value_of
 
 from . import plans, prompts, records
 from .plans import Turn
 from .records import Team
+
+_GO_ON = "team_run with `rounds` 0, or `hostbus teams resume`, goes on with it"
 
 
 class Run:
@@ -33,7 +35,7 @@ class Run:
                 records.set_state(db, team, "open")
             if other is None:
                 plans.add_run(db, team, ctx.unique_id, ctx.request_id, self._store.owners.mine)
-                if rounds:
+                if rounds or not (waited or plans.has_turns(db, team)):  # Or old posts would pass for new ones.
                     plans.plan(db, team, rounds, parallel=parallel)
             return other
 
@@ -41,7 +43,7 @@ class Run:
             unique_id, job_id = other
             if (record := await bus.find(self._session, job_id)) and not record.ended:
                 if rounds:
-                    raise ToolError("TEAM_BUSY", f"{team.name} has a run that has not ended. `rounds` 0 finishes it.")
+                    raise ToolError("TEAM_BUSY", f"{team.name} has a run that has not ended; {_GO_ON}.")
                 await bus.follow(ctx.origin, job_id, to_end=True)
                 waited = True
             await self._update(unique_id, outcome="cancelled")  # In case the bus ended it without its handler.
@@ -53,7 +55,7 @@ class Run:
         if outcome in ("finished", "paused", "closed", "deadline"):
             return str(outcome)
         if outcome:
-            raise ToolError("TEAM_STOPPED", f"This run has {outcome}. team_run with `rounds` 0 goes on from there.")
+            raise ToolError("TEAM_STOPPED", f"This run has ended as {outcome}; {_GO_ON}.")
         self._since = time.monotonic() - seconds  # Time with no host at work does not count.
         try:
             await self._update(mine, owner=self._store.owners.mine)
@@ -103,18 +105,17 @@ class Run:
         async with slots:
             if (count := await self._store.write(lambda db: plans.begin(db, self._team, turn))) is None:
                 return
-            message = prompts.turn(turn, records.posts(self._store, self._team, turn.seen, count))
+            message = prompts.turn(turn, await records.posts(self._session, self._team, turn.seen, count))
             step = await self._ctx.call("agent_message", {"name": turn.session, "message": message}, key=turn.key)
             try:
-                answer = value_of(step)["report"]
+                answer = text_of(value_of(step))
             except Postponed:
                 raise
             except ToolError as error:
-                advice = "team_run with `rounds` 0 goes on from there"
-                raise ToolError(error.code, f"The turn of {turn.member} failed; {advice}.\n{error}") from error
+                raise ToolError(error.code, f"The turn of {turn.member} failed; {_GO_ON}.\n{error}") from error
 
             def publish(db: Connection) -> None:
-                plans.finish(db, self._team, turn, answer)
+                plans.finish(db, self._team, turn, answer, self._session.host.policy.screens)
                 plans.update_run(db, self._ctx.unique_id, seconds=self._seconds)
 
             await self._store.write(publish)

@@ -1,13 +1,16 @@
 """The tools team_create, team_run, team_ask and teams."""
 
+import asyncio
+import shlex
+from functools import partial
 from sqlite3 import Connection
 from typing import Annotated, Any, Literal
 
 import attrs
 
-from hostbus import Bounds, Call, Invalid, ToolError, suggest, tool
+from hostbus import Bounds, Call, Invalid, Postponed, ToolError, suggest, tool
 from hostbus_bus import Context, Handler
-from hostbus_subagents import Background, resumable, stop_job, value_of
+from hostbus_subagents import Background, discard, resumable, stop_job, text_of, value_of
 
 from . import plans, prompts, records
 from .records import Team
@@ -23,16 +26,22 @@ def handlers(settings: Settings) -> list[Handler]:
         """Make a team of subagents who share a brief and a public log. No model is asked until team_run."""
         session, store = ctx.origin.session, ctx.origin.session.host.store
         _check_roster(name, members, settings)
+        _not_empty(brief, "brief")
         store.look(lambda db: records.is_made(db, session, name, ctx.unique_id))
         roles, roster = {member.name: member.role for member in members}, []
-        for member in members:
-            own = {
-                "name": f"{name}.{member.name}.{ctx.unique_id[-4:]}",  # A try that failed must not keep the names.
-                "role": prompts.role(name, brief, roles, member.name),
-            }
-            agent = value_of(await ctx.call("agent", attrs.asdict(member) | own | {"message": None}))
-            roster.append((member.name, member.role, agent["session"]))
-        await store.write(lambda db: records.add(db, session, name, brief, ctx.unique_id, roster))
+        try:
+            for member in members:
+                own = {
+                    "name": f"{name}.{member.name}.{ctx.unique_id[-4:]}",  # A try that waits must not keep the names.
+                    "role": prompts.role(name, brief, roles, member.name),
+                }
+                roster.append((member.name, member.role, await _enlist(ctx, member, own)))
+            await store.write(lambda db: records.add(db, session, name, brief, ctx.unique_id, roster))
+        except (ToolError, asyncio.CancelledError) as error:
+            is_final = not isinstance(error, Postponed) if isinstance(error, ToolError) else ctx.cancel_requested
+            if is_final:
+                await store.write(partial(_disband, [each for _, _, each in roster]))
+            raise
         team = records.named(session, name)
         return records.summary(store, team) | {"members": records.members(store, team)}
 
@@ -58,7 +67,7 @@ def handlers(settings: Settings) -> list[Handler]:
         team = records.named(session, name)
         about = records.summary(store, team)
         start = max(team.planned_at, about["post_count"] - records.PAGE)
-        return about | {"outcome": outcome, "posts": records.posts(store, team, start, about["post_count"])}
+        return about | {"outcome": outcome, "posts": await records.posts(session, team, start, about["post_count"])}
 
     async def team_ask(ctx: Context, name: str, member: str, message: str) -> dict[str, Any]:
         """Ask one member in private, and return its answer, which is not posted. This pauses the team."""
@@ -70,10 +79,29 @@ def handlers(settings: Settings) -> list[Handler]:
         if not ctx.last_checkpoint:  # Someone may have resumed the team since.
             await store.write(lambda db: records.set_state(db, team, "paused"))
             await ctx.checkpoint(True)
-        answer = value_of(await ctx.call("agent_message", arguments))["report"]
+        answer = text_of(value_of(await ctx.call("agent_message", arguments)))
         return records.summary(store, team) | {"answer": answer}
 
     return [resumable(function) for function in (team_create, team_run, team_ask)]
+
+
+async def _enlist(ctx: Context, member: Member, own: dict[str, str]) -> str:
+    """Make the subagent that plays *member*, and return its session."""
+    try:
+        return str(value_of(await ctx.call("agent", attrs.asdict(member) | own | {"message": None}))["session"])
+    except Postponed as pause:
+        advice = (
+            f"`hostbus resume {shlex.quote(ctx.origin.session.root.id)}` then makes the team. A new call asks again."
+        )
+        raise Postponed(pause.code, f"{pause.message}\n{advice}") from pause
+    except ToolError as error:
+        raise ToolError(error.code, f"The member {member.name} cannot be made. {error.message}") from error
+
+
+def _disband(sessions: list[str], db: Connection) -> None:
+    for session in sessions:
+        if not db.execute("SELECT 1 FROM team_members WHERE session = ?", (session,)).fetchone():  # A cancel came late.
+            discard(db, session)
 
 
 def _check_roster(name: str, members: list[Member], settings: Settings) -> None:
@@ -118,7 +146,7 @@ async def teams(
 
     match action:
         case "read":
-            return records.page(store, team, offset)
+            return await records.page(session, team, offset)
         case "post":
             await store.write(post)
         case "pause":
