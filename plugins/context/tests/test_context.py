@@ -15,8 +15,9 @@ async def system_prompt(open_session):
 
 
 @pytest.mark.parametrize("name", ["AGENTS.md", "agents.md"])
-async def test_agents_md_is_loaded_as_people_save_it(open_session, tmp_path, hostbus_home, name):
-    (tmp_path / name).write_bytes("\ufeff用 uv。\r\nNo pip.\r\n".encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+async def test_agents_md_is_loaded_as_people_save_it(open_session, tmp_path, hostbus_home, name, encoding):
+    (tmp_path / name).write_bytes("\ufeff用 uv。\r\nNo pip.\r\n".encode(encoding))
     (hostbus_home / "AGENTS.md").write_text("Be brief.")
 
     assert (await system_prompt(open_session)).endswith(
@@ -38,7 +39,7 @@ async def test_files_are_read_from_the_git_root_down(tmp_path, hostbus_home):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("link", "outside the project"), ("utf-16", "as UTF-8"), ("size", "larger")]
+    ("fault", "message"), [("link", "outside the project"), ("latin-1", "as UTF-8"), ("size", "larger")]
 )
 async def test_a_bad_file_is_refused_with_the_cause(open_session, tmp_path, hostbus_home, fault, message):
     path = tmp_path / "AGENTS.md"
@@ -46,7 +47,7 @@ async def test_a_bad_file_is_refused_with_the_cause(open_session, tmp_path, host
         (hostbus_home / "key").write_text("s3cret")
         path.symlink_to(hostbus_home / "key")
     else:
-        path.write_text("x" * (300_000 if fault == "size" else 3), "utf-16")
+        path.write_text("é" * (300_000 if fault == "size" else 3), "latin-1")
 
     with pytest.raises(hostbus.ConfigError, match=message):
         await system_prompt(open_session)

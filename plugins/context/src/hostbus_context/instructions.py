@@ -1,5 +1,6 @@
 """Finding and reading AGENTS.md files."""
 
+import json
 from pathlib import Path
 
 from hostbus import ConfigError, Session
@@ -32,7 +33,9 @@ def _read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES} bytes. Shorten it, and let it name other files.")
-        return path.read_text(encoding="utf-8-sig").strip()
+        with path.open("rb") as file:
+            encoding = json.detect_encoding(file.read(4))
+        return path.read_text(encoding).strip()
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:

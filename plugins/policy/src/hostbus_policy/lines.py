@@ -8,13 +8,23 @@ import attrs
 from tree_sitter import Node
 
 from .steps import Command, File, Step, Unclear
-from .syntax import PLAIN_EXPANSION, SIMPLE_COMMANDS, descendants, heredoc_text, is_expression, parse, text_of
+from .syntax import (
+    PLAIN_EXPANSION,
+    SIMPLE_COMMANDS,
+    TooCostly,
+    descendants,
+    heredoc_text,
+    is_expression,
+    parse,
+    text_of,
+)
 from .wildcards import ANY, MARKS, PART, UNKNOWN
 from .words import word_of
 from .wrappers import Script, command_of, inner_commands
 
 MAX_CHARACTERS = 200_000
 MAX_DEPTH = 12
+MAX_INNER = 200_000
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _is_reserved = re.compile(r"[!{}]|\[\[|if|then|else|elif|fi|do|done|while|until|for|case|select|function").fullmatch
 _STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
@@ -22,10 +32,22 @@ _is_descriptor = re.compile(r"\d+|\{\w+\}").fullmatch
 _is_constant = re.compile(r"\$?[\d\s()+*/%<>=!&|^~-]*").fullmatch
 
 
+@attrs.define
+class _Budget:
+    """What a line's wrappers may still run, in characters of scripts and words of commands. They can multiply it."""
+
+    left: int = MAX_INNER
+
+    def covers(self, size: int) -> bool:
+        if fits := size <= self.left:
+            self.left -= size
+        return fits
+
+
 def steps_of(line: str) -> list[Step]:
     if len(line) > MAX_CHARACTERS:
         return [Unclear(f"it has over {MAX_CHARACTERS} characters")]
-    steps = list(_script(line, 0))
+    steps = list(_script(line, 0, _Budget()))
     if not any(isinstance(step, Command) and _program(step) in ("cd", "pushd", "popd") for step in steps):
         return steps
     relative = [step for step in steps if isinstance(step, File) and not step.path.startswith(("/", "~"))]
@@ -37,11 +59,15 @@ def _program(command: Command) -> str:
     return ANY if ANY in first else first.rpartition("/")[2]
 
 
-def _script(line: str, depth: int) -> Iterator[Step]:
+def _script(line: str, depth: int, budget: _Budget) -> Iterator[Step]:
     if MARKS.search(line):
         yield Unclear("it runs text that is not known yet" if depth else "it has control characters")
         return
-    root, source, is_faithful = parse(line)
+    try:
+        root, source, is_faithful = parse(line)
+    except TooCostly as error:
+        yield Unclear(str(error))
+        return
     if not is_faithful:
         yield Unclear("its syntax is faulty or unusual")
     redirects: defaultdict[Node, list[Node]] = defaultdict(list)  # The grammar hangs them above their command.
@@ -57,7 +83,7 @@ def _script(line: str, depth: int) -> Iterator[Step]:
             case kind if kind in SIMPLE_COMMANDS:
                 prefixes.update(node.children)
                 yield from _simple_command(
-                    sorted([*node.children, *redirects.pop(node, ())], key=_start), source, depth
+                    sorted([*node.children, *redirects.pop(node, ())], key=_start), source, depth, budget
                 )
             case "variable_assignment" if node not in prefixes:
                 yield Command((), (word_of(node),))
@@ -88,7 +114,7 @@ def _words_after(redirect: Node) -> list[Node]:
     return [*words, *redirect.children_by_field_name("argument"), *nested]
 
 
-def _simple_command(parts: list[Node], source: bytes, depth: int) -> Iterator[Step]:
+def _simple_command(parts: list[Node], source: bytes, depth: int, budget: _Budget) -> Iterator[Step]:
     nodes = [word for part in parts for word in (_words_after(part) if part.type in _REDIRECTS else [part])]
     words: list[str] = []
     end = -1
@@ -101,7 +127,7 @@ def _simple_command(parts: list[Node], source: bytes, depth: int) -> Iterator[St
             words.append(word_of(node))
         end = node.end_byte
     redirects = [part for part in parts if part.type in _REDIRECTS]
-    yield from _command(command_of(words), _input_of(redirects, source), depth)
+    yield from _command(command_of(words), _input_of(redirects, source), depth, budget)
 
 
 def _input_of(redirects: list[Node], source: bytes) -> str:
@@ -115,7 +141,7 @@ def _input_of(redirects: list[Node], source: bytes) -> str:
     return ANY if inputs[0].child_by_field_name("redirect") or (expands and re.search(r"[$`\\]", text)) else text
 
 
-def _command(command: Command, standard_input: str, depth: int) -> Iterator[Step]:
+def _command(command: Command, standard_input: str, depth: int, budget: _Budget) -> Iterator[Step]:
     yield command
     program = _program(command)
     if UNKNOWN.search(program):
@@ -127,12 +153,14 @@ def _command(command: Command, standard_input: str, depth: int) -> Iterator[Step
     else:
         for inner in inner_commands(program, command.words[1:]):
             match inner:
-                case Script(text):
-                    yield from _script(standard_input if text is None else text, depth + 1)
-                case Command():
-                    yield from _command(inner, standard_input, depth + 1)
+                case Script(text) if budget.covers(len(script := standard_input if text is None else text)):
+                    yield from _script(script, depth + 1, budget)
+                case Command() if budget.covers(len(inner.words)):
+                    yield from _command(inner, standard_input, depth + 1, budget)
                 case Unclear():
                     yield inner
+                case _:
+                    yield Unclear("its wrappers run too much text")
 
 
 def _file(redirect: Node) -> Iterator[Step]:

@@ -62,7 +62,7 @@ class Rule:
                 return self._fit_command(self.pattern, step)
             case Command() if self.tool == "read" and self.restricts:  # Such as `cat .env`.
                 patterns = paths.widened(self.pattern, session.workspace)
-                named = (word for word in step.words[1:] if len(word) < _MAX_PATH)
+                named = {word for word in step.words[1:] if len(word) < _MAX_PATH}
                 return Fit.MAYBE if any(paths.fit(patterns, word, session) == Fit.YES for word in named) else Fit.NO
             case Unclear() if self.names(tool) or self.tool in ("read", "write"):
                 return Fit.MAYBE

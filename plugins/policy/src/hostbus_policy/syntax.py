@@ -5,7 +5,7 @@ So the tree is held against its text. Common slips are mended by rewording the l
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import count, pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -15,8 +15,13 @@ SIMPLE_COMMANDS = ("command", "declaration_command", "unset_command")
 # One that only reads a variable. Others, such as ${!x} and ${a[x]}, can run code that a variable holds.
 PLAIN_EXPANSION = re.compile(r"\$\{#?(\w+(\[[@*\d]\])?|[@*#?])((:?[-+?]|[#%/^,])([^$`'\"\\(){}]|\$\w)*+)?\}")
 
+MAX_PIPES = 2000  # With a syntax error, a pipeline takes the square of its length in memory.
+
 _BASH = Language(tree_sitter_bash.language())
 _MAX_PASSES = 8
+_SHORT_BYTES = 1000
+_PIECE_BYTES = 256
+_MAX_READS_PER_BYTE = 2
 _ONE_LINE = (*SIMPLE_COMMANDS, "redirected_statement", "file_redirect", "herestring_redirect", "variable_assignments")
 _TEXTS = ("string", "heredoc_body", "expansion")
 _EXPRESSIONS = ("expansion", "arithmetic_expansion", "test_command", "subscript", "c_style_for_statement")
@@ -69,11 +74,27 @@ def heredoc_text(redirect: Node, source: bytes) -> tuple[str, bool] | None:
     return "\n".join(lines), expands
 
 
+class TooCostly(Exception):
+    """The line is not parsed, since that could stall the host or fill its memory."""
+
+
+def _tree_of(source: bytes) -> Node:
+    """After some errors the grammar rereads all the rest at each token, so a trial counts its reads and cuts it off."""
+    if source.count(b"|") > MAX_PIPES:
+        raise TooCostly(f"it has over {MAX_PIPES} of the character |")
+    if len(source) > _SHORT_BYTES:
+        reads, most = count(), _MAX_READS_PER_BYTE * len(source)
+        Parser(_BASH).parse(lambda offset, _: source[offset : offset + _PIECE_BYTES] if next(reads) < most else b"")
+        if next(reads) > most:
+            raise TooCostly("its syntax is too tangled to parse")
+    return Parser(_BASH).parse(source).root_node
+
+
 def parse(line: str) -> tuple[Node, bytes, bool]:
-    """The tree, the text that it is of, and whether bash reads that text the same way."""
+    """The tree, the text that it is of, and whether bash reads that text the same way. It may raise `TooCostly`."""
     source = line.encode()
     for _ in range(_MAX_PASSES):
-        root = Parser(_BASH).parse(source).root_node
+        root = _tree_of(source)
         if not (mends := sorted({mend for node in descendants(root) for mend in _mends(node, source)})):
             margins = source[: root.start_byte] + source[root.end_byte :]
             return root, source, not root.has_error and bool(_BLANKS.fullmatch(margins)) and _is_faithful(root, source)
