@@ -265,14 +265,13 @@ async def test_a_resume_with_nothing_to_do_passes_off_no_report_as_new(family):
 
 
 async def test_a_session_is_deleted_with_its_descendants_but_not_while_one_works(family, gates):
-    session = await family(
-        Cast(mid=[[use("agent", {"message": "leaf"})], "ok"], leaf=["ok", waits("a"), "ok"], go=["ok"])
-    )
+    cast = Cast(mid=[[use("agent", {"message": "leaf"})], "ok"], leaf=["ok", waits("a"), "ok"], go=["ok"])
+    session = await family(cast)
     store = session.host.store
     mid = (await session.call("agent", {"message": "mid"})).value["session"]
     kept = (await session.call("agent", {"message": "go"})).value["session"]
     leaf = await session.host.session(store.read("SELECT id FROM sessions ORDER BY number")[2][0])
-    turn = asyncio.create_task(leaf.run("more", model=[model for _, model in await session.models()]))
+    turn = asyncio.create_task(leaf.run("more", model=cast))
     await gates.entered("a")
 
     with pytest.raises(HostbusError, match="cannot be deleted"):

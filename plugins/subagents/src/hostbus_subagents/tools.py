@@ -15,7 +15,10 @@ from .turns import Turns
 _MAX_FILES = 20
 _LISTED = 100
 
-type Background = Annotated[bool, "Return a job_id at once. You are told when the job ends."]
+type Background = Annotated[
+    bool,
+    "Return a job_id at once. You are told when the job ends. It may halt when your turn ends, so job_wait first.",
+]
 
 
 def handlers(running: Turns) -> list[Handler]:
