@@ -1,15 +1,18 @@
 """Mistakes are named with their line before anything runs, and values stay text in commands."""
 
+import json
 import os
+import re
 import subprocess
+from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hostbus import ConfigError
+from hostbus import ConfigError, Invalid, ToolError
 from hostbus_workflows import load, read_source
-from hostbus_workflows.templates import filled
+from hostbus_workflows.templates import compiled, filled
 
 FIRST = "inputs: {x: a}\nsteps:\n  first: {run: touch ran}\n"
 
@@ -89,6 +92,9 @@ PLACES = [
     "sh -c 'printf %s \"$1\"' sh X",
     'for v in X; do [ "$v" = X ] && printf %s "X"; done',
     "cat <<E >/dev/null\nit's\nE\n# it's é\nprintf %s X",
+    "cat <<-E >/dev/null\n\ta\n\tE\nprintf %s X",
+    'v=(X); n=$(printf %s X | wc -c); printf %s "${v[0]}"; : $((n + 1))',
+    'read -r first <<< X; build.sh() { printf %s "$2"; }; build.sh -c X 2>&1',
 ]
 _syntax = st.sampled_from([*"'\"\\$`;&|<>(){}*!# \né~a", "$(echo b)", "${{ inputs.x }}", "$HOME"])
 
@@ -129,10 +135,87 @@ def test_any_value_reaches_bash_as_text_in_every_place(value):
         'sudo sh -e -c "echo X"',
         "bash -lc X",
         "echo 'X",
+        "echo >&X",
+        "echo 1>& X",
+        "A=1 eval X",
+        "command eval X",
+        "time \\eval X",
+        "eval \\\n X",
+        '"bash" -c X',
+        "$SHELL -c X",
+        "/bin/bash -c -e X",
+        "bash \\\n -c \\\n X",
+        "declare -i n=X",
+        "local -a n=X",
+        "a=([X]=1)",
+        "read X",
+        "test -v X",
+        "printf -v X 1",
+        'printf "done: X"',
+        "n=X; echo $((n + 1))",
+        'n="X"; [[ $n -gt 1 ]]',
+        "n=X; [[ n -gt 1 ]]",
+        "n=X; echo ${a[$n]}",
+        "declare -i n; n=X",
+        "for n in X; do (( n )); done",
+        'v=X; eval "$v"',
+        "cat <<E\n E\necho X\nE",
+        "cat <<E\nE \necho X\nE",
     ],
 )
 def test_a_place_that_quoting_cannot_protect_is_refused(text):
     with pytest.raises(ConfigError, match=r"w:4: .*cannot be kept as text"):
+        command(text, "a")
+
+
+_markup = st.sampled_from([*"${}|. \nx0٣²", "${{", "}}", "$${{", "inputs.x", "steps.a", "raw", "json", "9" * 5000])
+
+
+@given(st.lists(_markup, max_size=6).map("".join), st.sampled_from(["@", "${{ inputs.x.@ }}"]))
+@example("9" * 5000, "${{ inputs.x.@ }}")
+def test_any_text_is_filled_in_or_refused_and_can_be_escaped(text, form):
+    with suppress(Invalid, ToolError):
+        filled(compiled(form.replace("@", text), ()), {"inputs": {"x": [1]}, "steps": {}}, 1000)
+    assert compiled(text.replace("${{", "$${{"), ()) == text
+
+
+_values = st.recursive(
+    st.sampled_from([None, True, 0, 1.5, "", "a", "b", "bash", "\0", "\ud800", "${{ steps.a }}", "x ${{ inputs.a }}"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["a", "command", "code", ""]), inner),
+    max_leaves=3,
+)
+_keys = st.sampled_from(["run", "call", "agent", "acp", "with", "needs", "allow_failure"])
+_steps = st.dictionaries(st.sampled_from("ab"), st.dictionaries(_keys, _values, min_size=1, max_size=2), min_size=1)
+
+
+@settings(max_examples=300)
+@given(_steps, st.dictionaries(st.sampled_from(["inputs", "result", "name", "concurrency"]), _values, max_size=1))
+def test_any_definition_is_loaded_or_refused_with_a_line(steps, rest):
+    try:
+        outcome = list(load(json.dumps({"steps": steps} | rest, indent=1), "w", None).steps)
+    except ConfigError as error:
+        outcome = error.message
+    assert outcome == list(steps) or re.match(r"w:\d+: ", outcome)
+
+
+def test_a_key_that_is_left_empty_counts_as_absent():
+    workflow = load("name:\ninputs:\nsteps:\n  a:\n    run: x\n    with:\n    needs:\n", "w", None)
+
+    assert (workflow.defaults, workflow.steps["a"].arguments, workflow.steps["a"].needs) == ({}, {"command": "x"}, [])
+
+
+async def test_an_agent_with_no_model_stops_the_run_before_its_first_step(open_session, tmp_path):
+    session = await open_session("assistant")
+
+    result = await session.call("workflow", {"source": f"{FIRST}  a: {{agent: Go, needs: first}}"})
+
+    assert result.error.message.startswith("source:4: steps.a: the agent has no `with: {model:")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("text", ["echo X\n" * 201, "echo X" + " a" * 200])
+def test_a_command_that_is_too_long_to_check_is_refused(text):
+    with pytest.raises(ConfigError, match="over 200"):
         command(text, "a")
 
 

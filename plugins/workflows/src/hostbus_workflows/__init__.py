@@ -1,7 +1,16 @@
 """Workflows: a graph of calls in YAML, run so that a crash repeats no finished step."""
 
 from .plugin import TOOL_NAME, Workflows
-lazy from .definition import check_arguments, load, read_source
+lazy from .definition import check_arguments, inherits_model, load, read_source
 lazy from .verdicts import rescreened, state_of
 
-__all__ = ["TOOL_NAME", "Workflows", "check_arguments", "load", "read_source", "rescreened", "state_of"]
+__all__ = [
+    "TOOL_NAME",
+    "Workflows",
+    "check_arguments",
+    "inherits_model",
+    "load",
+    "read_source",
+    "rescreened",
+    "state_of",
+]

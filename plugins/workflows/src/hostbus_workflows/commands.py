@@ -92,6 +92,8 @@ async def run(
         loaded = load(begun["source"], file, None) if begun else _load(host, file)
         inputs = _inputs(words, loaded.defaults)
         loaded.inputs(inputs)
+        if not begun:
+            await loaded.check_model(session)
         say(f"run {key}", err=True)
         result = await session.call(TOOL_NAME, {"file_path": file, "inputs": inputs}, key=key)
     return _report(result, key, session, as_json)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import attrs
 
-from hostbus import Bounds, ConfigError, Host, Invalid, Tool, ToolError, read_yaml, suggest
+from hostbus import Bounds, ConfigError, Host, Invalid, Session, Tool, ToolError, read_yaml, suggest
 from hostbus.strict_json import freeze
 from hostbus_bus import Handler
 
@@ -52,6 +52,7 @@ class Step:
     arguments: dict[str, Any]  # With templates.
     needs: list[str]
     allow_failure: bool
+    origin: str  # FILE:LINE
 
 
 @attrs.frozen
@@ -75,6 +76,26 @@ class Workflow:
         if missing := [name for name, default in self.defaults.items() if default is None and name not in given]:
             raise ConfigError(f"The workflow needs a value for: {', '.join(missing)}")
         return self.defaults | dict(given)
+
+    async def check_model(self, session: Session) -> None:
+        """Raise `ConfigError` if a step would find that *session* has no model to give it."""
+        for name, step in self.steps.items():
+            if inherits_model(step.tool, step.arguments):
+                try:
+                    await session.models()
+                except ConfigError as error:
+                    problem = "the agent has no `with: {model: PROVIDER:NAME}`, and cannot have the session's"
+                    raise ConfigError(f"{step.origin}: steps.{name}: {problem}. {error.message}") from None
+                return
+
+
+def inherits_model(tool: str, arguments: Mapping[str, Any]) -> bool:
+    return tool == "agent" and not arguments.get("model") and not arguments.get("node")
+
+
+def _without_blanks(mapping: Any) -> Any:
+    """A key whose entries are all commented out is null in YAML."""
+    return {key: item for key, item in mapping.items() if item is not None} if isinstance(mapping, dict) else mapping
 
 
 def read_source(path: Path, label: str) -> str:
@@ -107,7 +128,7 @@ def load(source: str, label: str, host: Host | None) -> Workflow:
     """Parse *source*, or raise `ConfigError` with LABEL:LINE. With a *host*, its tools must fit the steps."""
     _refuse_large(len(source), label)
     document = read_yaml(label, text=source)
-    written: _Written = document.structure(_Written)
+    written: _Written = attrs.evolve(document, value=_without_blanks(document.value)).structure(_Written)
     try:
         if not 0 < len(written.steps) <= MAX_STEPS:
             raise Invalid(f"a workflow has 1 to {MAX_STEPS} steps", ("steps",))
@@ -121,9 +142,11 @@ def load(source: str, label: str, host: Host | None) -> Workflow:
                     raise Invalid("a name is 1 to 64 of A-Z a-z 0-9 _ -", (section, name))
         steps = {}
         for name, fields in written.steps.items():
-            own = {key: item for key, item in fields.items() if key != "with"}  # No field can have that name.
+            own = _without_blanks(fields)
+            given = own.pop("with", {})  # No field can have that name.
             each = attrs.evolve(document, value={"steps": {name: own}}).structure(dict[str, dict[str, _WrittenStep]])
-            steps[name] = _step(each["steps"][name], fields.get("with", {}), ("steps", name), known, host)
+            at = ("steps", name)
+            steps[name] = _step(each["steps"][name], given, at, document.origin(at), known, host)
         result = compiled(written.result, ("result",))
         _steps_used(result, known)
         workflow = Workflow(written.name or label, written.inputs, written.concurrency, steps, result)
@@ -138,7 +161,9 @@ def load(source: str, label: str, host: Host | None) -> Workflow:
     return workflow
 
 
-def _step(written: _WrittenStep, given: Any, at: Location, known: Mapping[str, Any], host: Host | None) -> Step:
+def _step(
+    written: _WrittenStep, given: Any, at: Location, origin: str, known: Mapping[str, Any], host: Host | None
+) -> Step:
     kinds = [kind for kind in _KINDS if getattr(written, kind) is not None]
     if len(kinds) != 1:
         raise Invalid(f"a step has exactly one of: {', '.join(_KINDS)}", at)
@@ -160,7 +185,8 @@ def _step(written: _WrittenStep, given: Any, at: Location, known: Mapping[str, A
         _require("steps", name, known, (*at, "needs", index))
     if host:
         _check_call(host, tool, arguments, kind_at)
-    return Step(tool, arguments, list(dict.fromkeys([*needs, *_steps_used(arguments, known)])), written.allow_failure)
+    needs = list(dict.fromkeys([*needs, *_steps_used(arguments, known)]))
+    return Step(tool, arguments, needs, written.allow_failure, origin)
 
 
 def _require(section: str, name: str, known: Mapping[str, Any], at: Location) -> None:

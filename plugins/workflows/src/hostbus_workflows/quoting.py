@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import takewhile
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 type Quote = Callable[[str], str]
 
+MAX_WORDS = 200  # Each reference is checked against the words before it.
 _BASH = Language(tree_sitter_bash.language())
 _STAND_IN = b"value"
 _CODE_PLACES = frozendict(
@@ -15,16 +18,18 @@ _CODE_PLACES = frozendict(
     heredoc_start="the name of a here-document",
     comment="a comment",
     command_name="the place of a program's name",
-    arithmetic_expansion="arithmetic",
-    subscript="an array's index",
     expansion="${...}",
     variable_name="a variable's name; write ${name} before it",
     ansi_c_string="$'...'",
     regex="a pattern",
 )
 _NUMBER_TESTS = (b"-eq", b"-ne", b"-lt", b"-le", b"-gt", b"-ge", b"-v")  # [[ ]] evaluates their operands.
-_runs_its_words = re.compile(rb"(?:eval|let|trap)\s").match
-_ends_before_script = re.compile(rb"\b(?:ba|da|z|k)?sh\s+(?:[-+\w]+\s+)*-\w*c\w*\s+(?:--\s+)?\Z").search
+_BUILTIN_PREFIX = re.compile(rb"\A(?:(?:builtin|command|time|-p) )+")
+_SHELL = rb"(?:\A|[ /])(?:(?:ba|da|z|k)?sh|\$\{?(?:SHELL|BASH)\}?)"
+_ends_before_code = re.compile(rb"\A(?:eval|let|trap) |%s (?:[-+\w]+ )*-\w*c\w* (?:[-+]\S* )*\Z" % _SHELL).search
+_ends_before_name = re.compile(rb"read .*|(?:printf|test(?: .*)?) -v ").fullmatch
+_ends_before_format = re.compile(rb"printf (?:-v \S+ )?(?:-- )?").fullmatch
+_is_type_option = re.compile(rb"-\w*[iaAn]").match
 
 
 def _in_single_quotes(text: str) -> str:
@@ -43,22 +48,32 @@ def _in_double_quotes(text: str) -> str:
 def quotes_between(pieces: Sequence[str]) -> list[Quote | str]:
     """For each gap between the *pieces* of a command, how to quote a value there, or else the place that it is in."""
     encoded = [piece.encode() for piece in pieces]
-    root = Parser(_BASH).parse(_STAND_IN.join(encoded)).root_node
+    script = _STAND_IN.join(encoded)
+    nodes = _all_nodes(Parser(_BASH).parse(script).root_node)
+    gaps = len(pieces) - 1
+    if max([gaps, *(node.child_count for node in nodes if node.type == "command")]) > MAX_WORDS:
+        return [f"a script with over {MAX_WORDS} references, or words in one command"] * gaps
+    if any(_ends_too_early(node, script) for node in nodes):
+        return ["a command with a here-document whose last line has more than its name"] * gaps
+    evaluating_use = cache(partial(_evaluating_use, nodes))
     quotes, end = [], 0
     for piece in encoded[:-1]:
         start = end + len(piece)
         end = start + len(_STAND_IN)
-        quotes.append("a place after a backslash" if piece.endswith(b"\\") else _quote_at(root, start, end))
+        quote = _quote_at(nodes[0], start, end, evaluating_use)
+        quotes.append("a place after a backslash" if piece.endswith(b"\\") else quote)
     return quotes
 
 
-def _quote_at(root: Node, start: int, end: int) -> Quote | str:
+def _quote_at(root: Node, start: int, end: int, evaluating_use: Callable[[bytes], str | None]) -> Quote | str:
     node = root.descendant_for_byte_range(start, end)
     if root.has_error or node is None:
         return "a command whose syntax is faulty or unusual"
     for inner in _outwards(node):
-        if place := _CODE_PLACES.get(inner.type) or _other_code_place(inner):
+        if place := _CODE_PLACES.get(inner.type) or _evaluating_place(inner) or _other_code_place(inner):
             return place
+    if (name := _variable_set_by(node)) and (place := evaluating_use(name)):
+        return f"the variable {name.decode()}, which is used in {place}"
     quotes = {"word": _outside_quotes, "raw_string": _in_single_quotes, "string_content": _in_double_quotes}
     return quotes.get(node.type, "a place where bash takes no quoted text")
 
@@ -69,22 +84,71 @@ def _outwards(node: Node | None) -> Iterator[Node]:
         node = node.parent
 
 
-def _other_code_place(node: Node) -> str | None:
+def _all_nodes(root: Node) -> list[Node]:
+    nodes = [root]
+    for node in nodes:
+        nodes += node.children
+    return nodes
+
+
+def _ends_too_early(node: Node, script: bytes) -> bool:
+    """The parser lets a here-document end at a name with spaces around it, where bash reads on."""
+    if node.type != "heredoc_end" or node.parent is None:
+        return False
+    line = script[script.rfind(b"\n", 0, node.start_byte) + 1 :].partition(b"\n")[0]
+    takes_tabs = any(child.type == "<<-" for child in node.parent.children)
+    return (line.lstrip(b"\t") if takes_tabs else line) != (node.text or b"").strip()
+
+
+def _variable_set_by(node: Node) -> bytes | None:
+    for outer in takewhile(lambda each: each.type not in ("command", "do_group"), _outwards(node)):
+        if outer.type in ("variable_assignment", "for_statement"):
+            return outer.named_children[0].text
+    return None
+
+
+def _evaluating_use(nodes: Sequence[Node], variable: bytes) -> str | None:
+    uses = (each for each in nodes if each.type in ("variable_name", "word") and each.text == variable)
+    return next(filter(None, (_evaluating_place(each) for use in uses for each in _outwards(use))), None)
+
+
+def _words_before(node: Node) -> bytes:
+    """If *node* is a command's argument, the words before it: unquoted, and each followed by one space."""
+    if node.parent is None or node.parent.type != "command" or node.type.endswith("redirect"):
+        return b""
+    earlier = takewhile(lambda each: each != node, node.parent.children)
+    words = (each.text or b"" for each in earlier if not each.type.endswith(("assignment", "redirect")))
+    return _BUILTIN_PREFIX.sub(b"", b"".join(word.translate(None, b"\"'\\\n ") + b" " for word in words))
+
+
+def _evaluating_place(node: Node) -> str | None:
+    """Where bash runs what it finds in a value, also if that comes by way of a variable."""
     text, parent = node.text or b"", node.parent
-    if node.type == "command_substitution" and text.lstrip().startswith(b"`"):
-        return "backticks; use $(...)"
-    if node.type == "compound_statement" and text.startswith(b"(("):
-        return "arithmetic"
+    if node.type == "arithmetic_expansion" or (node.type == "compound_statement" and text.startswith(b"((")):
+        return "arithmetic; use expr"
     if parent is None:
         return None
     if parent.type == "c_style_for_statement" and node != parent.child_by_field_name("body"):
-        return "arithmetic"
-    if parent.type == "command":
-        before = (parent.text or b"")[: node.start_byte - parent.start_byte]
-        if _runs_its_words(before) or _ends_before_script(before):
-            return "text that a shell runs as code; pass it as an argument"
+        return "arithmetic; use expr"
+    if node == parent.child_by_field_name("index") or (parent.type == "array" and text.startswith(b"[")):
+        return "an array's index"
+    if node.type == "declaration_command" and any(_is_type_option(child.text or b"") for child in node.children):
+        return "a declaration with -i, -a, -A or -n"
+    if _ends_before_code(_words_before(node)):
+        return "words that a shell runs as code; pass it as an argument"
     if any(child.type == "test_operator" and child.text in _NUMBER_TESTS for child in node.children):
         test = next((each for each in _outwards(node) if each.type == "test_command"), node)
         if (test.text or b"").startswith(b"[[") or text.startswith(b"-v"):
             return "a test that evaluates it; compare numbers with [ ]"
     return None
+
+
+def _other_code_place(node: Node) -> str | None:
+    if node.type == "command_substitution" and (node.text or b"").lstrip().startswith(b"`"):
+        return "backticks; use $(...)"
+    if node.type == "file_redirect" and any(child.type == ">&" for child in node.children):
+        return "the target of >&, which bash expands twice; use &>"
+    words = _words_before(node)
+    if _ends_before_name(words):
+        return "a variable's name"
+    return "the format of printf; write %s there, and the value after it" if _ends_before_format(words) else None

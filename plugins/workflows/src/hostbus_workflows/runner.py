@@ -35,6 +35,8 @@ async def run(ctx: Context, file_path: str | None, source: str | None, given: Ma
         text = begun["source"] if begun else source if source is not None else _read(ctx, label)
         workflow = await in_thread(lambda: load(text, label, None if begun else session.host))
         inputs = workflow.inputs(given)
+        if not begun:
+            await workflow.check_model(session)
     except ConfigError as error:
         raise HandlerError(error.code, error.message) from None
     row = (session.number, ctx.request_id, workflow.name, text)

@@ -30,7 +30,7 @@ class Reference:
     def value(self, scope: Mapping[str, Any]) -> Any:
         found: Any = scope
         for key in self.path:
-            if isinstance(found, list) and key.isdecimal() and int(key) < len(found):
+            if isinstance(found, list) and key.isdecimal() and len(key) < 20 and int(key) < len(found):
                 found = found[int(key)]
             elif isinstance(found, Mapping) and key in found:
                 found = found[key]
