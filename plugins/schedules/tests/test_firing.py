@@ -36,7 +36,7 @@ class World:
         self.set_policy()
 
     def set_policy(self, **policy):
-        plugins = {"workflows": True, "schedules": True, "policy": policy}
+        plugins = {"workflows": True, "schedules": True, "subagents": True, "policy": policy}
         self.preset.write_text(json.dumps({"extends": "coding", "plugins": plugins}))
 
     async def scheduler(self):
@@ -116,6 +116,53 @@ async def test_a_firing_is_skipped_while_the_last_has_not_ended(world, backgroun
 
     assert (world.firings(), world.marks) == (["succeeded", "skipped", "succeeded"], 2)
     assert "released" in world.firings("report")[0]
+
+
+async def test_downtime_is_made_up_for_after_the_firing_that_it_cut_off(world):
+    await world.add(arguments={"command": HOLD})
+    async with hostbus.open_store(world.home) as store, Scheduler(store) as stopped:
+        await stopped.tick(world.now + 60)
+        await eventually(lambda: world.marks)
+    scheduler = await world.scheduler()
+
+    for seconds in (600, 601, 660):
+        await scheduler.tick(world.now + seconds)
+    assert world.firings() == ["running", "missed", "queued", "skipped"]
+    (world.workspace / "go").touch()
+    await scheduler.settled()
+    await world.after(661, scheduler)
+
+    assert (world.firings(), world.marks) == (["succeeded", "missed", "succeeded", "skipped"], 2)
+
+
+async def test_a_recurring_agent_has_the_model_of_the_session_that_asked(world):
+    (world.workspace / "replies.yaml").write_text("- text: all is well")
+    await world.session.run("hello", model=f"script:{world.workspace / 'replies.yaml'}")
+    await world.add(tool="agent", arguments={"message": "Look"})
+    scheduler = await world.scheduler()
+
+    await world.after(60, scheduler)
+    await world.after(60, scheduler)
+
+    assert [json.loads(report)["report"] for report in world.firings("report")] == ["all is well"] * 2
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "words"),
+    [
+        ("agent", {"message": "Go"}, "has no model"),
+        ("agent", {"message": "Go", "model": "script:a", "name": "scout"}, "only one firing"),
+        ("workflow", {"source": "steps: {a: {agent: Go}}"}, "has no model"),
+        ("workflow", {"source": "steps: {a: {agent: Go, with: {model: 'script:a', name: b}}}"}, "only one firing"),
+    ],
+)
+async def test_an_agent_that_could_not_recur_is_refused(world, tool, arguments, words):
+    with pytest.raises(hostbus.Invalid, match=words):
+        await world.add(tool=tool, arguments=arguments)
+    result = await world.session.call("schedule_add", ADD | {"tool": tool, "arguments": arguments})
+
+    assert words in result.error.message
+    assert await waiting(world.store) == []
 
 
 async def test_a_pause_is_not_made_up_for_and_a_clock_set_back_repeats_nothing(world):

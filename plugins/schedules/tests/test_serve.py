@@ -25,9 +25,9 @@ def load(cli, **entries):
     assert cli.json("schedule", "load", "s.json")["ok"]
 
 
-def make_due(cli):
+def make_due(cli, ago=1):
     with closing(sqlite3.connect(cli.home / "store.sqlite3", timeout=60)) as db, db:
-        db.execute("UPDATE schedules SET next_due = unixepoch() - 1")
+        db.execute("UPDATE schedules SET next_due = unixepoch() - ?", (ago,))
 
 
 def states(cli):
@@ -98,6 +98,17 @@ def test_the_next_server_gets_the_result_of_a_command_that_the_last_one_left(cli
 
     assert (last["state"], json.loads(last["report"])["output"]) == ("succeeded", "released\n")
     assert cli.marks == ["1"]
+
+
+def test_once_fires_what_was_queued_behind_a_firing_that_was_cut_off(cli):
+    load(cli, n={"tool": "mark", "arguments": {"x": 1, "crash": True}})
+    make_due(cli, ago=100)
+    assert cli.run("serve", "--once").returncode == -9
+    make_due(cli)
+
+    cli.run("serve", "--once")
+
+    assert cli.marks == ["1", "1"]
 
 
 def test_a_firing_that_cannot_recover_is_unknown_and_not_repeated(cli):

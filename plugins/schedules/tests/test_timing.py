@@ -72,3 +72,20 @@ def test_the_last_due_time_is_the_one_that_stepping_through_finds(cron, change, 
 def test_a_bad_line_or_zone_is_named(cron, zone, words):
     with pytest.raises(Invalid, match=words):
         Timing.checked(cron, zone, 0)
+
+
+_field = st.lists(st.sampled_from([*"*/-,#LW0125²?", "31", "MON", "feb"]), min_size=1, max_size=3).map("".join)
+
+
+@settings(max_examples=500)
+@given(st.integers(0, 4), _field, st.sampled_from(["* * * * *", "0 0 29 2 1"]))
+def test_any_line_is_refused_or_has_a_next_time_and_an_explanation(index, field, line):
+    fields = line.split()
+    fields[index] = field
+    try:
+        timing = Timing.checked(" ".join(fields), "UTC", 1e9)
+    except Invalid as problem:
+        outcome = problem.location == ("cron",)
+    else:
+        outcome = timing.next_after(1e9) > 1e9 and timing.explanation().endswith("UTC time")
+    assert outcome

@@ -183,8 +183,10 @@ async def serve(once: bool, as_json: bool) -> int:
     with suppress(asyncio.CancelledError):
         async with _opened() as store, Scheduler(store, tell) as scheduler:
             if once:
-                await scheduler.tick(time.time())
-                await scheduler.settled()
+                now = time.time()
+                for _ in range(2):  # The second time for what was queued behind a firing that was cut off.
+                    await scheduler.tick(now)
+                    await scheduler.settled()
                 return 0
             say("Firing schedules as they fall due. Ctrl-C stops this.", err=True)
             while True:

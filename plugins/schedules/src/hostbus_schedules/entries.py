@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 import attrs
 
-from hostbus import ConfigError, Host, Invalid, Signature
+from hostbus import ConfigError, Host, Invalid, Session, Signature
+from hostbus.strict_json import loads
 lazy import hostbus_workflows
 
 lazy from .timing import Timing
@@ -44,6 +45,22 @@ class Entry:
                 _check_workflow(self.arguments, host)
             except ConfigError as error:
                 raise Invalid(error.message, ("arguments",)) from None
+
+    def check_agents(self, session: Session) -> None:
+        """After `check`, raise `Invalid` for a subagent that *session* could not start at every firing."""
+        calls = [(self.tool, self.arguments)]
+        if self.tool == WORKFLOW:
+            steps = hostbus_workflows.load(self.arguments["source"], "source", None).steps
+            calls = [(step.tool, step.arguments) for step in steps.values()]
+        # Not `session.models()`, which needs keys that only the scheduler's environment may have.
+        stored = session.host.store.read("SELECT models FROM sessions WHERE number = ?", session.number)[0][0]
+        has_model = loads(stored) or session.host.preset.settings.model
+        for tool, arguments in calls:
+            if tool == "agent" and isinstance(arguments.get("name"), str):
+                raise Invalid("only one firing could start an agent of that `name`; leave it out", ("arguments",))
+            if not has_model and hostbus_workflows.inherits_model(tool, arguments):
+                reason = "the agent has no model; give it `model` as PROVIDER:NAME, or set `model` in the preset"
+                raise Invalid(reason, ("arguments",))
 
 
 def _check_workflow(arguments: Mapping[str, Any], host: Host) -> None:

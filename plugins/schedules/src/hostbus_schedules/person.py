@@ -32,6 +32,7 @@ def prepared(session: Session, entry: Entry) -> Entry:
         hostbus_workflows.load(arguments["source"], file, host)  # So that a mistake names the file.
         entry = attrs.evolve(entry, arguments=arguments)
     entry.check(host)
+    entry.check_agents(session)
     if entry.name and records.find(host.store, entry.name):
         raise Invalid(f"there is already a schedule {entry.name}; remove it, or choose another name", ("name",))
     return entry

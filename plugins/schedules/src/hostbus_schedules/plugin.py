@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import attrs
 
-from hostbus import Ask, Call, Deny, Host, Session, Tool, ToolError, hookimpl, tool
+from hostbus import Ask, Call, Deny, Host, Invalid, Session, Tool, ToolError, hookimpl, tool
 from hostbus.strict_json import loads
 lazy from hostbus_web import Page
 
@@ -87,6 +87,10 @@ class Schedules:
         if call.tool == person.ADD_TOOL:
             if call.session.host.store.path is None:
                 return Deny("`store: memory` cannot keep a schedule.")
+            try:
+                Entry(**call.arguments).check_agents(call.session)
+            except Invalid as problem:
+                return Deny(f"{problem}.")
             return None if person.is_behind(call) else Ask("a schedule runs again and again, with nobody watching")
         if call.tool == schedule.name and (found := _named(call.session, call.arguments.get("name"))):
             if call.arguments["action"] == "resume":

@@ -54,7 +54,10 @@ _DUE = "SELECT * FROM schedules WHERE NOT paused AND next_due <= ?"
 _UNATTENDED = """
     SELECT schedules.*, due, key, owner FROM schedule_firings INDEXED BY open_firings
     JOIN schedules ON number = schedule WHERE finished IS NULL AND NOT paused AND owner IS NOT ? AND NOT is_alive(owner)
+        AND due = (SELECT min(due) FROM schedule_firings WHERE schedule = number AND finished IS NULL)
 """
+_IS_CUT_OFF = "finished IS NULL AND state = 'running' AND NOT is_alive(owner)"
+_ARE_CUT_OFF = f"SELECT {_IS_CUT_OFF} FROM schedule_firings WHERE schedule = ? AND finished IS NULL"
 
 
 async def migrate(store: Store) -> None:
@@ -136,9 +139,9 @@ def summary(store: Store, schedule: Row) -> dict[str, Any]:
 
 
 def firings(store: Store, schedule: Row, limit: int = KEPT_FIRINGS) -> list[dict[str, Any]]:
-    """One that has not ended, and then the newest."""
-    sql = """SELECT *, finished IS NULL AND state = 'running' AND NOT is_alive(owner) AS cut_off FROM schedule_firings
-             WHERE schedule = ? ORDER BY finished IS NOT NULL, due DESC LIMIT ?"""
+    """Those that have not ended, and then the newest."""
+    sql = f"""SELECT *, {_IS_CUT_OFF} AS cut_off FROM schedule_firings
+              WHERE schedule = ? ORDER BY finished IS NOT NULL, due DESC LIMIT ?"""
     return [
         {
             "due": timing_of(schedule).local(row["due"]),
@@ -189,10 +192,12 @@ def _advance(db: Connection, schedule: Row, now: float) -> None:
         db.execute(sql, (number, first, "", "missed", now, f"No scheduler ran until {timing.local(now)}."))
     if not is_missed:
         key = f"schedule.{schedule['name']}.{number}.{due}"  # The number sets it apart from a removed one of that name.
-        if db.execute("SELECT 1 FROM schedule_firings WHERE schedule = ? AND finished IS NULL", (number,)).fetchone():
+        # A firing that lost its scheduler may have ended long ago, so the new one queues until it has been recovered.
+        open_firings = db.execute(_ARE_CUT_OFF, (number,)).fetchall()
+        if [is_cut_off for (is_cut_off,) in open_firings] not in ([], [True]):
             db.execute(sql, (number, due, "", "skipped", now, "An earlier firing had not ended."))
         else:
-            db.execute(sql, (number, due, key, "running", None, ""))
+            db.execute(sql, (number, due, key, "queued", None, ""))
     db.execute(
         """DELETE FROM schedule_firings WHERE schedule = ?1 AND finished IS NOT NULL
            AND due <= (SELECT due FROM schedule_firings WHERE schedule = ?1 ORDER BY due DESC LIMIT 1 OFFSET ?2)""",
