@@ -1,18 +1,21 @@
 import asyncio
 import json
+import math
 import re
 import sqlite3
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import hostbus
+from hostbus import ToolError
 from hostbus.sessions import delete_session
 from hostbus_bus import handler
 from hostbus_history import index
+from hostbus_history.periods import period
 from hostbus_history.words import Query
 from hostbus_script import ScriptedModel, use
 from kit import Gates, code, plugin, request, send
@@ -341,3 +344,31 @@ async def test_a_deeply_nested_result_does_not_stop_the_index(open_session):
     assert (await session.call("deep")).ok
 
     assert "[session" in await ask(session, query="core")
+
+
+@given(st.datetimes(timezones=st.sampled_from([None, UTC])))
+@example(datetime.min)
+@example(datetime.max)
+def test_any_day_holds_its_moments(moment):
+    start, end = period(moment.date().isoformat(), f" {moment.date()} ")
+    local = moment.replace(tzinfo=None).isoformat()
+
+    assert start <= period(local, None)[0] <= end
+    assert period(moment.isoformat(), None)[0] == period(None, moment.isoformat())[1]
+
+
+@given(st.lists(st.sampled_from([*"-:TZW+. 09٣\0\ud800", "2026", "03", "31", "24:00"]), min_size=1).map("".join))
+def test_any_text_is_a_time_or_is_named(text):
+    try:
+        outcome = math.isfinite(period(text, None)[0])
+    except ToolError as error:
+        outcome = error.message.startswith("since is a date")
+    assert outcome
+
+
+async def test_searches_in_a_row_do_not_pile_up_for_the_next_to_look_through(open_session):
+    session = await open_session({"plugins": {"history": True}})
+    for _ in range(60):
+        await session.call("history", {"query": "a"})
+
+    assert session.host.store.read("SELECT calls FROM history_progress")[0][0] >= 50

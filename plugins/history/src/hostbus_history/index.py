@@ -58,9 +58,11 @@ _ENDED = """
     SELECT entry.id AS entry, calls.* FROM history_entries AS entry INDEXED BY history_open
     CROSS JOIN calls ON position = source WHERE is_open AND finished IS NOT NULL
 """
+# Our own calls have no entries, so passing them is worth a commit only once there are many to look through.
 _IS_BEHIND = f"""
     SELECT EXISTS ({_NEW.format("messages")}) OR EXISTS ({_ENDED})
         OR EXISTS (SELECT 1 FROM ({_NEW.format("calls")}) WHERE tool != '{TOOL}')
+        OR (SELECT max(position) FROM calls) >= (SELECT calls + 50 FROM history_progress)
 """
 
 

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 
 from hostbus import ToolError
 
@@ -21,8 +21,14 @@ def period(since: str | None, until: str | None) -> Period:
 
 
 def _seconds(name: str, text: str, time_of_day: time) -> float:
-    with suppress(ValueError, OverflowError):
-        return datetime.combine(date.fromisoformat(text.strip()), time_of_day).timestamp()
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text.strip()).timestamp()
+    with suppress(ValueError):
+        return _timestamp(datetime.combine(date.fromisoformat(text.strip()), time_of_day))
+    with suppress(ValueError):
+        return _timestamp(datetime.fromisoformat(text.strip()))
     raise ToolError("INVALID_INPUT", f"{name} is a date such as 2026-03-31 or 2026-03-31T14:00, unlike {text[:40]!r}.")
+
+
+def _timestamp(moment: datetime) -> float:
+    """Local time cannot be worked out at the ends of the calendar, which callers use to mean "always"."""
+    is_extreme = moment.tzinfo is None and moment.year in (date.min.year, date.max.year)
+    return (moment.replace(tzinfo=UTC) if is_extreme else moment).timestamp()
