@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import Message
 
 from hostbus import ConfigError, HostbusError, describe
 from hostbus.strict_json import dumps, well_formed
@@ -42,6 +43,21 @@ def _explained(error: Exception) -> tuple[str, int]:
         return error.message, 400
     logger.error("A page of the console raised", exc_info=error)
     return f"This page has a fault: {describe(error)}", 500
+
+
+def _bounded(request: Request, size: int, refusal: HTTPException) -> Request:
+    """Starlette's own bound on a body gives an answer that does not name the limit."""
+    if int(request.headers.get("content-length", 0)) > size:
+        raise refusal
+
+    async def receive() -> Message:
+        nonlocal size
+        message = await request.receive()
+        if (size := size - len(message.get("body", b""))) < 0:
+            raise refusal
+        return message
+
+    return Request(request.scope, receive)
 
 
 class _Site:
@@ -118,15 +134,18 @@ class _Site:
         return JSONResponse({"message": well_formed(outcome or "")})
 
     async def _submitted(self, request: Request) -> Visit:
+        limit = self._console.settings.upload_bytes
+        too_large = HTTPException(413, f"Files may have {limit} bytes in all, which is `upload_bytes`.")
         values, uploads = {}, []
-        async with request.form(max_files=MAX_FILES, max_part_size=MAX_FIELD_BYTES) as form:
+        bounded = _bounded(request, limit + 2 * MAX_FIELD_BYTES, too_large)
+        async with bounded.form(max_files=MAX_FILES, max_part_size=MAX_FIELD_BYTES) as form:
             for name, value in form.multi_items():
                 if not isinstance(value, UploadFile):
                     values[name] = value.replace("\r\n", "\n")
                 elif value.filename:
                     uploads.append(Upload(value.filename, await value.read()))
-        if sum(len(upload.data) for upload in uploads) > (limit := self._console.settings.upload_bytes):
-            raise HTTPException(413, f"Files may have {limit} bytes in all, which is `upload_bytes`.")
+        if sum(len(upload.data) for upload in uploads) > limit:
+            raise too_large
         return Visit(self._console, values, uploads)
 
 
@@ -139,4 +158,6 @@ def build_app(console: Console) -> Starlette:
         Route("/{page}/events", site.follow),
         Route("/{page}/{action}", site.act, methods=["POST"]),
     ]
-    return Starlette(routes=routes, max_body_size=console.settings.upload_bytes + 2 * MAX_FIELD_BYTES)
+    app = Starlette(routes=routes)
+    app.router.redirect_slashes = False  # Behind a proxy, its redirect would lead from https to http.
+    return app

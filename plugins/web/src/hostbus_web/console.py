@@ -93,6 +93,18 @@ class Console:
         # Not `host.session`, which may write to the row.
         return Session(await self.hosts.get(preset or row["preset"], row["workspace"]), row)
 
+    async def reader(self, session_id: str, preset: str) -> Session:
+        """The session on a host with the policies of *preset*, to screen what is stored. Its folder may be gone."""
+        row = require_session(self.store, session_id)
+        workspace = row["workspace"] if Path(row["workspace"]).is_dir() else self.workspace
+        try:
+            return Session(await self.hosts.get(preset, workspace), row)
+        except ConfigError as error:
+            advice = "`hostbus sessions export` prints what is stored."
+            raise HostbusError(
+                "RESULT_WITHHELD", f"This is withheld, as its policies cannot be asked. {advice}\n{error}"
+            ) from error
+
     def start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)

@@ -64,7 +64,7 @@ class Guard:
             advice = "This Host or Origin is not the console's. Behind a proxy, add its address to `web: {origins: }`."
             return PlainTextResponse(advice, 403)
         if is_new:
-            return self._sign_in(request, is_secure=origin.startswith("https:"))
+            return self._sign_in(request, is_secure=origin.startswith("https:") or request.scope["scheme"] == "https")
         if not (is_look or is_program or is_secret(headers.get(KEY_HEADER, ""), self._key)):
             return PlainTextResponse("This browser may only look. Open the address that `hostbus web` printed.", 403)
         return None

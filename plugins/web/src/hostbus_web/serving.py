@@ -65,6 +65,14 @@ def authority(listener: socket.socket) -> str:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopped = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, to look at `should_exit` and to renew the Date header."""
+        await self.stopped.wait()
+
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # The command has its own.
 
@@ -80,4 +88,5 @@ async def serve_app(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext |
         await asyncio.shield(serving)
     finally:
         server.should_exit = True
+        server.stopped.set()
         await serving

@@ -26,7 +26,7 @@ async def _requests(console: Console) -> list[Request]:
         requests.pop((call.session.id, call.tool, question.preview), None)  # One answer settles both.
         place = (name, call.session.id, str(call.session.workspace))
         subject = (call.tool, question.reason, question.preview)
-        asked_here.append(Request(*place, *subject, call.from_model, asked.at, call.session.root.id))
+        asked_here.append(Request(*place, *subject, call.root.from_model, asked.at, call.session.root.id))
     return sorted([*requests.values(), *asked_here], key=lambda each: each.asked_at)
 
 

@@ -3,10 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from sqlite3 import Row
 
-from hostbus import ConfigError, Result, Store
+from hostbus import ConfigError, HostbusError, Result, Store
 from hostbus.strict_json import loads
 
 from ..blocks import Badge, Block, Code, Facts, Heading, Inline, Link, Moment, Section, Span, Table, Text
@@ -50,10 +49,12 @@ async def result_of(visit: Visit, session: Row, call: Row) -> Result:
     """It passed post-execute before it was logged, and now passes any policy that its preset has gained since."""
     sql = "SELECT result FROM calls WHERE position = ?"
     result = Result.from_json(loads(visit.store.read(sql, call["position"])[0][0]))
-    with suppress(ConfigError):
-        opened = await visit.session(session["id"], call["preset"])
-        if opened.host.policy.has_screens_beyond(call["screened_by"]):
-            return await opened.host.policy.screen(opened.logged_call(call["id"]), result, call["screened_by"])
+    try:
+        opened = await visit.console.reader(session["id"], call["preset"])
+    except HostbusError as error:
+        return Result.failure(error.code, error.message)
+    if opened.host.policy.has_screens_beyond(call["screened_by"]):
+        return await opened.host.policy.screen(opened.logged_call(call["id"]), result, call["screened_by"])
     return result
 
 

@@ -146,17 +146,17 @@ async def _detail(visit: Visit, record: Record) -> list[Block]:
 
 
 async def _produced(visit: Visit, session: Row, record: Record) -> list[Block]:
-    """Its result was screened before it was stored. Its output and traceback were not, so they need its policies."""
-    outcome, output, traceback = visit.console.ledger.outcome(record), [], []
+    """Its output and traceback need all of its policies, and its result needs those that were added since."""
+    outcome, output, traceback = None, [], []
     try:
-        opened = await visit.session(session["id"], record.preset)
+        opened = await visit.console.reader(session["id"], record.preset)
         screen = Screen(opened, record, Bus.of(opened.host).handlers.get(record.handler))
-        outcome = outcome and await screen.outcome()
+        outcome = await screen.outcome() if record.ended else None
         output = await _output(visit, screen, record)
         if record.traceback:
             traceback = [Details("Traceback", [Code(await screen.text(record.traceback))])]
     except HostbusError as error:
-        output = [Notice(f"Any output is withheld. {error}")]
+        output = [Notice(error.message)]
     else:
         if output and outcome and isinstance(outcome.value, dict):
             outcome.value.pop("output", None)  # The pages stand in for it.
