@@ -72,7 +72,7 @@ def test_what_is_too_large_or_no_file_is_refused(tmp_path):
         read_source(tmp_path / "large", "w")
     with pytest.raises(ConfigError, match="not a file"):
         read_source(tmp_path / "fifo", "w")
-    with pytest.raises(ConfigError, match="aliases expand"):
+    with pytest.raises(ConfigError, match="expands to more than"):
         load(bomb, "w", None)
 
 

@@ -9,7 +9,7 @@ RUN = ("workflow", "run", "w.yaml", "--preset", "trial", "--key", "k")
 
 @pytest.fixture
 def write(cli):
-    cli.write_preset("{extends: coding, plugins: {workflows: true, trial: true}}")
+    cli.write_preset("{extends: coding, plugins: {workflows: true, subagents: true, trial: true}}")
     return lambda **steps: (cli.workspace / "w.yaml").write_text(json.dumps({"steps": steps}))
 
 
@@ -38,6 +38,25 @@ def test_a_kill_during_a_command_repeats_no_step_although_the_file_is_gone(cli, 
         assert json.loads(cli.finish(each).stdout)["value"]["b"] == {"exit_code": 0, "output": "B\n"}
     assert cli.marks == ["a", "b", "aB"]
     assert states(cli) == ("succeeded", ["succeeded"] * 3)
+
+
+def test_a_kill_during_an_agents_command_repeats_nothing_and_its_report_stays_text(cli, write):
+    hold = {"command": "echo b >> marks.txt; until [ -e go ]; do sleep 0.02; done"}
+    replies = [{"calls": [{"tool": "bash", "arguments": hold}]}, {"text": "'$(pwd)"}]
+    (cli.workspace / "replies.json").write_text(json.dumps(replies))
+    write(
+        a={"run": "echo a >> marks.txt"},
+        b={"agent": "Go", "with": {"model": "script:replies.json"}, "needs": "a"},
+        c={"run": "echo ${{ steps.b.report }} >> marks.txt"},
+    )
+    process = cli.start(*RUN)
+    cli.wait_for(lambda: cli.marks == ["a", "b"])
+    process.kill()
+    process.wait()
+    cli.go()
+
+    assert cli.json("workflow", "resume", "k")["ok"]
+    assert cli.marks == ["a", "b", "'$(pwd)"]
 
 
 def test_a_step_that_cannot_recover_is_unknown_and_nothing_follows_it(cli, write):

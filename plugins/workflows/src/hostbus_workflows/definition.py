@@ -118,12 +118,6 @@ def _refuse_large(size: int, label: str) -> None:
         raise ConfigError(f"{label}:1: a workflow has at most {MAX_BYTES} bytes; move long commands into scripts")
 
 
-def _text_size(value: Any) -> int:
-    if isinstance(value, dict):
-        return _text_size([*value, *value.values()])
-    return sum(map(_text_size, value)) if isinstance(value, list) else len(str(value))
-
-
 def load(source: str, label: str, host: Host | None) -> Workflow:
     """Parse *source*, or raise `ConfigError` with LABEL:LINE. With a *host*, its tools must fit the steps."""
     _refuse_large(len(source), label)
@@ -132,8 +126,6 @@ def load(source: str, label: str, host: Host | None) -> Workflow:
     try:
         if not 0 < len(written.steps) <= MAX_STEPS:
             raise Invalid(f"a workflow has 1 to {MAX_STEPS} steps", ("steps",))
-        if _text_size(document.value) > 16 * MAX_BYTES:
-            raise Invalid(f"its aliases expand to more than {16 * MAX_BYTES} characters")
         freeze(document.value)
         known = {"inputs": written.inputs, "steps": written.steps}
         for section, names in known.items():
