@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml.composer import Composer, MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from .convert import Invalid, Location, structure
@@ -14,6 +15,7 @@ from .errors import ConfigError, describe
 
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 100_000  # Counted with aliases expanded.
+MAX_CHARACTERS = 8 << 20  # Of keys and values, likewise.
 MAX_DEPTH = 64
 _TAG = "tag:yaml.org,2002:"
 
@@ -68,25 +70,41 @@ def read_yaml(path: str | os.PathLike[str], *, text: str | None = None) -> Docum
         root = reader.yaml.compose(data)
     except OSError as error:
         raise ConfigError(f"{path}:1: cannot be read: {error.strerror}") from None
+    except MaxDepthExceededError as error:
+        raise ConfigError(f"{path}:{error.problem_mark.line + 1}: nested deeper than {MAX_DEPTH} levels") from None
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        hint = "; indent with spaces, not tabs" if "'\\t'" in (error.problem or "") else ""
+        hint = "; use spaces, not tabs" if "'\\t'" in (error.problem or "") else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
         raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{hint}") from None
     except YAMLError as error:
         raise ConfigError(f"{path}:1: not valid YAML text; save it as UTF-8 ({describe(error)})") from None
     except (ValueError, OverflowError, AssertionError) as error:  # A bad path, escape or directive.
         raise ConfigError(f"{path}:1: not valid YAML: {describe(error)}") from None
-    except RecursionError:
-        raise ConfigError(f"{path}:1: nested deeper than {MAX_DEPTH} levels") from None
     value = None if root is None else reader.build(root, ())
     return Document({} if value is None else value, reader.document.origins)
+
+
+class _Composer(Composer):
+    """Stops at the limit on values, since parsing all of a dense file would take many seconds."""
+
+    values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.warn_double_anchors = False  # YAML allows them.
+        self.values += index is not None  # A key has no index.
+        if self.values > MAX_VALUES:
+            mark = self.parser.peek_event().start_mark
+            raise MarkedYAMLError(problem=f"it has more than {MAX_VALUES} values", problem_mark=mark)
+        return super().compose_node(parent, index)
 
 
 class _Reader:
     def __init__(self, name: str) -> None:
         self.name = name
         self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.Composer, self.yaml.max_depth = _Composer, MAX_DEPTH + 1
+        self.characters = 0
         self.document = Document(None, {(): f"{name}:1"})
 
     def build(self, node: Node, location: Location) -> Any:
@@ -97,12 +115,12 @@ class _Reader:
         if isinstance(node, SequenceNode):
             return [self._child(item, item, (*location, index)) for index, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
-            return {
-                key.value: self._child(key, item, (*location, self._key(key, location))) for key, item in node.value
-            }
+            members = ((self._key(key, location), key, item) for key, item in node.value)
+            return {name: self._child(key, item, (*location, name)) for name, key, item in members}
+        text = self._text(node, location)
         tag = str(node.tag).removeprefix(_TAG)
         if tag in ("str", "timestamp", "value"):  # YAML 1.2 has no dates.
-            return node.value
+            return text
         if tag not in ("int", "float", "bool", "null"):
             raise self.document.error(f"the tag {tag} is not supported; put the value in quotes", *location)
         try:
@@ -116,7 +134,16 @@ class _Reader:
     def _key(self, key: Node, location: Location) -> str:
         if not isinstance(key.value, str):
             raise self.document.error("a key must be plain text", *location)
-        return key.value
+        return self._text(key, location)
+
+    def _text(self, node: Node, location: Location) -> str:
+        self.characters += len(node.value)
+        if self.characters > MAX_CHARACTERS:
+            raise self.document.error(f"expands to more than {MAX_CHARACTERS} characters", *location[:3])
+        try:  # JSON escapes a character such as an emoji as two surrogates.
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            raise self.document.error("has an escape for half of a surrogate pair", *location) from None
 
     def _child(self, marker: Node, node: Node, location: Location) -> Any:
         origin = f"{self.name}:{marker.start_mark.line + 1}"

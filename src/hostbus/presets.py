@@ -14,6 +14,7 @@ from .errors import ConfigError
 from .plugins import bundled_presets
 
 DEFAULT_PRESET = "coding"
+MAX_CHAIN = 32
 SUFFIXES = (".yaml", ".yml")
 _DEFAULTS = Document({"plugins": {"jobs": True}}, {(): "default"})
 _NOT_INHERITED = ("extends", "title", "description", "aliases")
@@ -78,6 +79,8 @@ def _read(path: Path, home: Path, chain: list[Path]) -> Document:
         raise document.error(_not_found(parent, home), "extends")
     if parent_path in chain:
         raise document.error(f"goes in a circle: {' -> '.join(each.name for each in [*chain, parent_path])}", "extends")
+    if len(chain) == MAX_CHAIN:
+        raise document.error(f"makes a chain of more than {MAX_CHAIN} presets", "extends")
     if not parent_path.is_file():
         raise document.error(f"there is no file {parent_path}", "extends")
     base = _read(parent_path, home, chain)

@@ -1,6 +1,7 @@
 """The commands that run something: call, run and resume."""
 
 import asyncio
+import json
 import sqlite3
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -174,7 +175,8 @@ async def run(prompt: str, models: Sequence[str], preset: str | None, session_id
     A PROMPT of - is read from stdin.
     """
     if prompt == "-":
-        prompt = (await _read_stdin()).decode("utf-8-sig", "replace")
+        data = await _read_stdin()
+        prompt = data.decode(json.detect_encoding(data), "replace")
     display = Display(stream=not as_json, calls=True)
     async with shown_host(await preset_for(preset, session_id), display) as host:
         for reference in models:  # Before a session is made for nothing.
