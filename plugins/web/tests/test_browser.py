@@ -95,6 +95,10 @@ async def test_a_chat_streams_and_keeps_its_draft_at_phone_width_by_keyboard(des
     await tab.keyboard.type(" an update")
 
     await expect(message).to_have_value("Typed during an update")
+    await tab.set_viewport_size({"width": 375, "height": 450})
+    await tab.goto(f"{tab.url}&tab=chat")  # A reload would put the scrolling back by itself.
+    await expect(tab.locator(".message").last).to_be_in_viewport(ratio=1)
+    await expect(tab.locator("header")).not_to_be_in_viewport()
     for path in (tab.url, "/jobs", "/sessions", "/new", "/settings"):
         await tab.goto(path)
         assert await tab.locator("html").evaluate("page => page.scrollWidth") == 375, path

@@ -136,8 +136,8 @@ frame.addEventListener("keydown", (event) => {
 
 localize(frame);
 restoreDrafts();
-followed().forEach(scrollToEnd);
 frame.querySelector("header [aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
+followed().forEach(scrollToEnd);
 say(sessionStorage.getItem("message") ?? "");
 sessionStorage.removeItem("message");
 listen();

@@ -78,7 +78,7 @@ def _approval(request: Request) -> Card:
         Row(
             [
                 Text(Button("Approve", "jobs/approve", values, tone="good")),
-                Form("Deny", [Field("reason", "Reason", hint="Why not, for the model")], "jobs/deny", values),
+                Form("Deny", [Field("reason", "Reason", hint="Why not?")], "jobs/deny", values),
             ]
         ),
     ]

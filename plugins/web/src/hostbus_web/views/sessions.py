@@ -67,7 +67,7 @@ async def _listing(visit: Visit) -> list[Block]:
         [
             Badge("waiting" if row["id"] in waiting else session_summary(visit.store, row)["state"]),
             Link(row["id"], "sessions", {"id": row["id"]}),
-            one_line(row["opening"] or "", 60),
+            row["opening"] and Mono(one_line(row["opening"], 200), clipped=True),
             None if row["shared"] else one_line(row["preset"], 40),
             Mono(row["workspace"], clipped=True),
             Moment(row["created"]),
