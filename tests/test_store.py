@@ -2,6 +2,8 @@ import asyncio
 import os
 import sqlite3
 import stat
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
@@ -173,3 +175,32 @@ async def test_a_deleted_session_leaves_no_copy_in_pages_that_split(open_session
     run_hostbus("sessions", "delete", "gone")
 
     assert b"private words" not in (hostbus_home / "store.sqlite3").read_bytes()
+
+
+async def test_freeing_space_waits_for_a_reader_that_holds_the_log(hostbus_home):
+    async with hostbus.open_store(hostbus_home) as store:
+        with closing(sqlite3.connect(store.path, autocommit=True)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM sessions")
+            asyncio.get_running_loop().call_later(0.1, reader.execute, "COMMIT")
+            await store.free_space()
+
+            assert not (hostbus_home / "store.sqlite3-wal").stat().st_size
+
+
+async def test_a_restored_backup_gets_its_write_ahead_log_again(hostbus_home, tmp_path):
+    async with hostbus.open_store(hostbus_home) as store:
+        store.read("VACUUM INTO ?", str(tmp_path / "store.sqlite3"))
+
+    async with hostbus.open_store(tmp_path) as restored:
+        assert restored.read("PRAGMA journal_mode")[0][0] == "wal"
+
+
+def test_a_forked_child_starts_threads_of_its_own():
+    program = """if True:
+        import asyncio, os, hostbus
+        asyncio.run(hostbus.in_thread(int))
+        if child := os.fork():
+            os._exit(os.waitpid(child, 0)[1] != 0)
+        asyncio.run(asyncio.wait_for(hostbus.in_thread(int), 10))
+    """
+    assert subprocess.run([sys.executable, "-W", "ignore", "-c", program]).returncode == 0

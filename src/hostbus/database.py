@@ -12,6 +12,7 @@ APPLICATION_ID = 0x48425553  # "HBUS"
 BUSY_SECONDS = 30
 _CHECKED_BYTES = 4 << 20  # Reading a larger store at every start would be felt. `hostbus doctor` reads it all.
 _LOG_BYTES = 4_500_000  # A little more than the write-ahead log reaches between two checkpoints.
+_OLDEST_SQLITE = (3, 38)  # For STRICT tables and the JSON operators.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -71,6 +72,8 @@ def connect(path: Path | None) -> sqlite3.Connection:
 
 def open_database(path: Path | None, versions: dict[str, int]) -> sqlite3.Connection:
     """Connect. A damaged or foreign file, or one with tables newer than *versions*, is refused before any write."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StoreError(f"This Python has SQLite {sqlite3.sqlite_version}, and hostbus needs 3.38. Use a newer build.")
     db = connect(path)
     try:
         is_new = patiently(lambda: _check(db, path, versions))
@@ -78,7 +81,8 @@ def open_database(path: Path | None, versions: dict[str, int]) -> sqlite3.Connec
         db.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON")
         db.execute("PRAGMA secure_delete=FAST")  # Or a page that splits would keep copies of rows deleted later.
         if is_new:
-            patiently(lambda: db.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL"))
+            patiently(lambda: db.execute("PRAGMA auto_vacuum=INCREMENTAL"))
+        patiently(lambda: db.executescript("PRAGMA journal_mode=WAL"))  # A backup by VACUUM INTO has lost it.
         db.execute(f"PRAGMA journal_size_limit={_LOG_BYTES}")
     except BaseException:
         leave_untouched(db)

@@ -121,7 +121,11 @@ class Store:
     async def free_space(self) -> None:
         """Give deleted rows' pages back to the file system."""
         await self.write(lambda db: db.executescript("PRAGMA incremental_vacuum"))
-        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        deadline = time.monotonic() + database.BUSY_SECONDS
+        while self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0]["busy"]:  # Until then the log has the deleted rows.
+            if time.monotonic() > deadline:
+                raise StoreError(f"Another program keeps reading {self.path}, so its log still holds what was deleted.")
+            await asyncio.sleep(0.005)
 
     async def aclose(self) -> None:
         try:

@@ -6,6 +6,7 @@ pool nor keep the process from ending.
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -18,6 +19,16 @@ _QUICK_SECONDS = 0.0003
 
 _work: SimpleQueue[tuple[Future[Any], contextvars.Context, Callable[[], Any]]] = SimpleQueue()
 _idle: list[None] = []  # One token for each thread that will take work. Lists pop and append atomically.
+
+
+def _forget_threads() -> None:
+    global _work
+    _work = SimpleQueue()
+    _idle.clear()
+
+
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 async def in_thread[T](function: Callable[[], T]) -> T:
