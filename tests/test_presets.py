@@ -1,6 +1,6 @@
 import pytest
 
-from hostbus import ConfigError
+from hostbus import ConfigError, read_yaml
 from hostbus.plugins import load_plugins
 from hostbus.presets import load_preset
 
@@ -103,3 +103,9 @@ async def test_xiaohe_offers_the_bus_and_nothing_else(open_session):
 
     offered = {"execution_bus", "test", "host.read", "read", "job_wait", "job_output", "job_kill"}
     assert ({tool.name for tool in session.host.tools}, session.host.preset.name) == (offered, "xiaohe")
+
+
+@pytest.mark.parametrize("text", ["cron: * * * * *", "cron: @daily", "a: {run: echo ${{ inputs.x }}}"])
+def test_a_value_that_needs_quotes_is_told_so(text):
+    with pytest.raises(ConfigError, match=r"^a\.yaml:1: .*put the value in quotes"):
+        read_yaml("a.yaml", text=text)

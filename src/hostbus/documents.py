@@ -18,6 +18,9 @@ MAX_VALUES = 100_000  # Counted with aliases expanded.
 MAX_CHARACTERS = 8 << 20  # Of keys and values, likewise.
 MAX_DEPTH = 64
 _TAG = "tag:yaml.org,2002:"
+_HINTS = {"'\\t'": "use spaces, not tabs"} | dict.fromkeys(
+    ("alias", "cannot start any token", "but got '{'"), "put the value in quotes"
+)
 
 
 @attrs.frozen
@@ -74,8 +77,8 @@ def read_yaml(path: str | os.PathLike[str], *, text: str | None = None) -> Docum
         raise ConfigError(f"{path}:{error.problem_mark.line + 1}: nested deeper than {MAX_DEPTH} levels") from None
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        hint = "; use spaces, not tabs" if "'\\t'" in (error.problem or "") else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
+        hint = next((f"; {advice}" for sign, advice in _HINTS.items() if sign in problem), "")
         raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{hint}") from None
     except YAMLError as error:
         raise ConfigError(f"{path}:1: not valid YAML text; save it as UTF-8 ({describe(error)})") from None
