@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import attrs
 
-from .allowance import Allowance
+from .allowance import Allowance, usage_of
 from .calls import Call, Result, iso_time
 from .conversation import Conversation, Wanted, wire_name
 from .errors import ConfigError, HostbusError, ModelError, StoreError, session_deleted
@@ -142,7 +142,7 @@ class _Turn:
                 else:
                     raise
             else:
-                self._allowance.spend(reply)
+                self._allowance.spend(usage_of(reply))
                 self._conversation.add_reply(reply, name)
                 emit(ModelFinished(self._session, name, started, reply))
                 return
@@ -156,7 +156,7 @@ class _Turn:
                 session=self._session, request=self._request(), model=model, overflowed=overflowed
             )
         ):
-            self._allowance.usage += summary.usage
+            self._allowance.spend(summary.usage)
             self._conversation.add_summary(summary)
 
     async def _answer_calls(self, recovering: bool = False) -> None:

@@ -16,6 +16,9 @@ class Allowance:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._steps = 0
+        self._tokens = 0  # With those of the turns that work for this one.
+        above = session.caller and session.caller.session.allowance
+        self._payers: list[Allowance] = [self, *(above._payers if above else ())]
         self.usage = Usage()
 
     async def admit(self, *, is_step: bool) -> None:
@@ -23,19 +26,23 @@ class Allowance:
         settings = self._session.host.preset.settings
         if is_step and self._steps >= settings.turn_limit:
             raise self._stop("turn_limit", f"{self._steps} model requests")
-        if settings.token_budget and self.usage.tokens >= settings.token_budget:
-            raise self._stop("token_budget", f"{self.usage.tokens} tokens")
+        if settings.token_budget and (top := self._payers[-1])._tokens >= settings.token_budget:
+            raise top._stop("token_budget", f"{top._tokens} tokens")
         await self._session.host.hooks["hostbus_pre_request"].all(session=self._session)
         self._steps += is_step
 
-    def spend(self, reply: Reply) -> Usage:
-        usage = reply.usage if reply.usage.requests else attrs.evolve(reply.usage, requests=1)
+    def spend(self, usage: Usage) -> None:
         self.usage += usage
-        return usage
+        for payer in self._payers:
+            payer._tokens += usage.tokens
 
     def _stop(self, limit: str, spent: str) -> ModelError:
         advice = f"`hostbus resume {self._session.id}` goes on, and `{limit}` in the preset sets the limit"
         return ModelError(f"Stopped with no answer after {spent}; {advice}.", limit.upper())
+
+
+def usage_of(reply: Reply) -> Usage:
+    return reply.usage if reply.usage.requests else attrs.evolve(reply.usage, requests=1)
 
 
 async def ask_aside(session: Session, request: ModelRequest) -> Reply:
@@ -48,5 +55,6 @@ async def ask_aside(session: Session, request: ModelRequest) -> Reply:
             if not models:
                 raise
         else:
-            session.log.add_side_request(dumps(attrs.asdict(allowance.spend(reply))))
+            allowance.spend(usage := usage_of(reply))
+            session.log.add_side_request(dumps(attrs.asdict(usage)))
             return reply

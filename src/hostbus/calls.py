@@ -134,6 +134,11 @@ class Call:
     def root(self) -> Call:
         return self.parent.root if self.parent else self
 
+    @property
+    def chosen_by_model(self) -> bool:
+        """Whether a model, ours or a client's, asked for this call or for one that it is nested in."""
+        return self.root.from_model or self.session.serves_a_model
+
     async def call(self, tool: str, arguments: object = frozendict(), *, key: str | None = None) -> Result:
         """Make a nested call, which passes the same validation, policy and log."""
         return await self.session.host.pipeline.call(self.session, tool, arguments, key=key, parent=self)

@@ -31,6 +31,7 @@ class Session:
         self.shared = bool(row["shared"])
         self.workspace = Path(row["workspace"])
         self.caller: Call | None = None  # The call of another session that this one's turn works for, if any.
+        self.serves_a_model = False  # Its direct calls are chosen by another program's model, as over MCP.
         self.allowance: Allowance | None = None  # That of the turn that is running.
         self._choice: ModelChoice = None  # A model object cannot be stored.
         self.log = SessionLog(host.store, self.number, host.preset.name)

@@ -137,5 +137,6 @@ async def delete_session(store: Store, session_id: str) -> None:
 
     store.read("PRAGMA secure_delete=ON")
     await store.write(delete)
-    if store.path:
-        shutil.rmtree(store.path.parent / "sessions" / str(number), ignore_errors=True)
+    for folder in list(store.path.parent.glob("sessions/[0-9]*")) if store.path else ():
+        if not store.read("SELECT 1 FROM sessions WHERE number = ?", folder.name):  # A trigger may delete others too.
+            shutil.rmtree(folder, ignore_errors=True)

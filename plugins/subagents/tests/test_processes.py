@@ -112,7 +112,6 @@ def test_fifty_childrens_commands_run_at_once_and_survive_a_kill(stage):
     assert (len(stage.marks), stage.asked) == (50, {"lead": 2, "kid": 100})
 
 
-@pytest.mark.xfail(reason="The host removes only the folder of the session that was named.")
 def test_deleting_a_session_leaves_no_trace_of_its_descendants(stage, hostbus_home):
     delegating(stage, "echo quokka")
     assert "quokka" in stage.finish(stage.start_turn("lead")).stdout
@@ -121,6 +120,16 @@ def test_deleting_a_session_leaves_no_trace_of_its_descendants(stage, hostbus_ho
 
     assert (stage.json("sessions"), list(hostbus_home.glob("sessions/*"))) == ([], [])
     assert [path for path in hostbus_home.rglob("*") if path.is_file() and b"quokka" in path.read_bytes()] == []
+
+
+def test_a_command_that_leaves_a_background_child_says_how_to_finish_it(stage):
+    stage.scripts = {"leaf": [[Use("bash", {"command": gated_command("build")})], last_output]}
+
+    left = stage.run("call", "agent", "message=leaf", "background=true", "--preset", str(stage.preset))
+
+    stage.go()
+    assert "build ended" in stage.run(*re.search(r"`hostbus (agents resume .*)`", left.stderr)[1].split()).stdout
+    assert stage.marks == ["build"]
 
 
 def test_the_readmes_commands_work(stage):

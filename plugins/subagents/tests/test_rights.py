@@ -156,6 +156,22 @@ async def test_a_grandchild_spends_its_parents_tokens_and_a_direct_resume_does_n
     assert len(cast["mid"].requests) == 1
 
 
+async def test_a_childs_tokens_and_side_questions_count_against_its_parents_budget(open_session):
+    @hostbus.tool
+    async def ponder(call: hostbus.Call) -> None:
+        await call.session.ask(hostbus.ModelRequest("", [hostbus.Prompt("aside")], []))
+
+    spawn = use("agent", {"message": "kid"})
+    cast = Cast(lead=[costly(40, spawn), "done"], kid=[costly(10, use("ponder"))] * 9, aside=[costly(20)])
+    session = await open_session(preset() | {"token_budget": 100}, plugins=[plugin(ponder)])
+
+    with pytest.raises(ModelError, match="after 100 tokens"):
+        await session.run("lead", model=cast)
+
+    assert [len(cast[name].requests) for name in ("lead", "kid", "aside")] == [1, 2, 2]
+    assert "'tokens': 60" in str((await session.call("agents")).value)
+
+
 async def test_max_tokens_cannot_lift_the_presets_limit(family):
     session = await family(Cast(go=[costly(60, use("mark"))] * 9), preset(token_limit=100))
 
@@ -178,6 +194,8 @@ async def test_a_model_needs_approval_to_choose_an_unlisted_model(family, tmp_pa
 
     assert len(await waiting(session.host.store)) == 1
     assert (await session.call("agent", {"message": "go", "model": other})).value["report"] == "from other"
+    session.serves_a_model = True  # As under `hostbus mcp`.
+    assert code(await session.call("agent", {"message": "again", "model": other})) == "APPROVAL_REQUIRED"
 
 
 async def test_a_background_childs_approval_reaches_the_parent_and_a_stop_withdraws_the_call(family, marks):

@@ -262,3 +262,13 @@ def test_any_posts_fit_in_a_message_and_pass_for_no_other_author(texts):
     authors = {json.loads(line)["author"] for line in message.split("\n") if line.startswith("{")}
     assert authors == {post["author"] for post in posts}
     assert byte_size(dumps(message)) < MAX_ARGUMENT_BYTES
+
+
+async def test_a_member_cannot_look_up_anothers_private_messages(team):
+    session, cast = await team({"history": True}, ann=["noted"], bob=[[use("history", {"query": "quokka"})], echo])
+    await session.call("team_ask", {"name": "t", "member": "ann", "message": "quokka"})
+
+    answer = await session.call("team_ask", {"name": "t", "member": "bob", "message": "Look."})
+
+    assert "DENIED" in str(answer.value)
+    assert {"gated", "history"} & {tool.name for tool in cast["bob"].requests[0].tools} == {"gated"}

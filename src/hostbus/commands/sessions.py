@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 from ..calls import iso_time
-from ..sessions import delete_session, home_folder, open_store, require_session, session_summary, session_usage
+from ..sessions import (
+    delete_session,
+    find_session,
+    home_folder,
+    open_store,
+    require_session,
+    session_summary,
+    session_usage,
+)
 from ..store import Store
 from ..strict_json import dumps, loads
 from ..terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
@@ -102,7 +110,8 @@ async def delete(session_ids: Sequence[str], as_json: bool) -> None:
             require_session(store, session_id)
         try:
             for session_id in dict.fromkeys(session_ids):
-                await delete_session(store, session_id)
+                if find_session(store, session_id):  # It may have gone with its parent.
+                    await delete_session(store, session_id)
                 if not as_json:
                     say(f"Deleted {session_id}")
         finally:

@@ -78,7 +78,9 @@ def _instructions(question: Question, request_id: str) -> str:
     arguments = call.entry.arguments
     prefix = "" if home == home_folder() else f"HOSTBUS_HOME={shlex.quote(str(home))} "
     resume = requests.resume_command(call.session.root.id)
-    go_on = f"{prefix}{resume}" if call.from_model else "send the same call again"
+    go_on = f"{prefix}{resume}" if call.root.from_model else "send the same call again"
+    if call.parent and call.root.from_model:  # Whether that stops the turn is up to the handler.
+        go_on += ", or send the same call again if that turn has ended"
     return (
         f"{call.tool} has not run, because it needs the user's approval: {question.reason}\n"
         f"  Arguments:   {arguments[:_SHOWN_CHARACTERS]}{'...' * (len(arguments) > _SHOWN_CHARACTERS)}\n"

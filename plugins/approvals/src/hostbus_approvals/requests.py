@@ -27,16 +27,16 @@ _MIGRATIONS = [
         state TEXT NOT NULL DEFAULT 'waiting' CHECK (state IN ('waiting', 'approved', 'denied')),
         denial TEXT,
         used_by TEXT,  -- The call that used the answer up.
-        used_by_key TEXT
+        used_by_key TEXT,
+        root TEXT NOT NULL
     ) STRICT;
     CREATE INDEX approvals_by_call ON approvals (session, digest);
     CREATE UNIQUE INDEX unused_approvals ON approvals (session, digest) WHERE used_by IS NULL;
     """,
-    "ALTER TABLE approvals ADD COLUMN root TEXT;",
 ]
 _UNUSED = "session = ? AND digest = ? AND used_by IS NULL"
 _REQUESTS = """
-    SELECT approvals.id, sessions.id, workspace, tool, reason, preview, from_model, asked, coalesce(root, sessions.id)
+    SELECT approvals.id, sessions.id, workspace, tool, reason, preview, from_model, asked, root
     FROM approvals JOIN sessions ON number = session
 """
 
@@ -113,7 +113,8 @@ def add_request(db: Connection, question: Question) -> str:
         SET reason = excluded.reason, preview = excluded.preview, from_model = excluded.from_model, root = excluded.root
         RETURNING id
     """
-    row = (os.urandom(6).hex(), *_subject(call), call.tool, *shown, call.from_model, time.time(), call.session.root.id)
+    origin = (call.root.from_model, time.time(), call.session.root.id)
+    row = (os.urandom(6).hex(), *_subject(call), call.tool, *shown, *origin)
     return str(db.execute(sql, row).fetchall()[0]["id"])
 
 

@@ -43,6 +43,7 @@ class _PlainRun:
 class Gateway:
     def __init__(self, session: Session) -> None:
         self.session = session
+        session.serves_a_model = True
         self.tools = session.host.tools
         self.bus = Bus.of(session.host) if "bus" in session.host.hooks.plugins else None
         self._keys_in_use: Counter[str] = Counter()  # The bus learns of a key only once its call has passed the policy.

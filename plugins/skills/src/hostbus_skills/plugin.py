@@ -42,7 +42,7 @@ class Skills:
 
     async def skill(self, call: Call, name: str) -> str:
         """Load a skill: its instructions, and where its other files are."""
-        skill, shelf = (await self.catalog(call.session)).find(name, by_model=call.root.from_model)
+        skill, shelf = (await self.catalog(call.session)).find(name, by_model=call.chosen_by_model)
         files = await in_thread(partial(describe_files, skill.file, shelf))
         return f"{files}\n\n{skill.body or skill.description}".lstrip()
 

@@ -6,6 +6,7 @@ import attrs
 
 from hostbus import Ask, Call, Deny, Host, Session, Tool, hookimpl
 from hostbus_bus import Handler
+lazy from hostbus.terminal import say
 lazy from hostbus_web import Page
 
 from . import records, rights, tools
@@ -31,6 +32,8 @@ class Subagents(Settings):
         await records.migrate(host.store)
         yield
         await self._turns.close()
+        for agent in records.left_by(host.store):
+            say(f"The subagent {agent.name} is unfinished. `hostbus agents resume {agent.session}` goes on.", err=True)
 
     @hookimpl(tryfirst=True)
     async def hostbus_shutdown(self, host: Host) -> None:

@@ -44,8 +44,10 @@ _MIGRATIONS = [
         SET tokens = tokens + (new.data ->> '$.usage.input_tokens') + (new.data ->> '$.usage.output_tokens')
         WHERE session IN (SELECT value FROM subagents, json_each(lineage) WHERE session = new.session);
     END;
-    """,
-    """
+    CREATE TRIGGER subagents_count_side_tokens AFTER INSERT ON side_requests BEGIN
+        UPDATE subagents SET tokens = tokens + (new.usage ->> 'input_tokens') + (new.usage ->> 'output_tokens')
+        WHERE session IN (SELECT value FROM subagents, json_each(lineage) WHERE session = new.session);
+    END;
     -- Triggers, because a session can be deleted by a process that has not loaded this plugin.
     CREATE TRIGGER subagents_go_with_parent BEFORE DELETE ON sessions BEGIN
         DELETE FROM sessions WHERE number IN (
@@ -136,6 +138,12 @@ def newest(store: Store, limit: int, parent: int | None = None) -> list[Agent]:
     """Oldest first, of one *parent* or of all."""
     condition, parameters = ("", ()) if parent is None else ("WHERE parent = ?", (parent,))
     return select(store, f"{condition} ORDER BY session DESC LIMIT ?", *parameters, limit)[::-1]
+
+
+def left_by(store: Store) -> list[Agent]:
+    """The top-level children that this host was working on."""
+    working = f"SELECT agent FROM subagent_jobs WHERE {_OPEN} AND state = 'running' AND owner = ?"
+    return select(store, f"WHERE session IN ({working}) AND json_array_length(lineage) = 2", store.owners.mine)
 
 
 def child_of(parent: Session, name: str) -> Agent:

@@ -29,7 +29,7 @@ def narrowed(parent: Session, wanted: Profile) -> Profile:
     if node:  # The other tools would see this machine's files.
         owned = [name for name in owned if name in (_SHELL, *_DELEGATING, *_ON_OWN_JOBS)]
     if wanted.tools is not None:
-        tools: list[str] | None = sorted({name for pattern in wanted.tools for name in _matching(pattern, owned)})
+        tools: list[str] | None = _chosen(wanted.tools, owned)
     else:
         tools = owned if node else held.tools
     return attrs.evolve(wanted, tools=tools, node=node)
@@ -39,6 +39,13 @@ def _has(profile: Profile, tool: str) -> bool:
     """Whoever may start subagents may also manage them."""
     given = profile.tools
     return given is None or tool in given or tool in _ON_OWN_JOBS or (tool in _DELEGATING and "agent" in given)
+
+
+def _chosen(patterns: list[str], owned: list[str]) -> list[str]:
+    left_out = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    taken = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"] * bool(left_out)
+    names = {name for pattern in taken for name in _matching(pattern, owned)}
+    return sorted(name for name in names if not any(fnmatchcase(name, pattern) for pattern in left_out))
 
 
 def _matching(pattern: str, owned: list[str]) -> list[str]:
@@ -74,7 +81,7 @@ def misplacement(agent: Agent, call: Call) -> Deny | None:
 async def question_about_model(call: Call, settings: Settings, *, by_child: bool) -> Ask | None:
     """Another model means another bill, and perhaps another company that reads the work."""
     model = call.arguments.get("model") if call.tool == "agent" else None
-    if model is None or not (by_child or call.root.from_model) or model in settings.models:
+    if model is None or not (by_child or call.chosen_by_model) or model in settings.models:
         return None
     try:
         if model in dict(await call.session.models()):

@@ -28,7 +28,9 @@ def handlers(running: Turns) -> list[Handler]:
         name: str | None = None,
         role: Annotated[str | None, "Added to its system prompt."] = None,
         model: Annotated[str | None, "PROVIDER:NAME. By default yours."] = None,
-        tools: Annotated[list[str] | None, "Names or globs of the tools that it may use. By default yours."] = None,
+        tools: Annotated[
+            list[str] | None, "Names or globs of its tools; !NAME leaves one out. By default yours."
+        ] = None,
         files: Annotated[list[str] | None, "Text files to show it with the message."] = None,
         fork: Annotated[bool, "Start it with a copy of this conversation."] = False,
         background: Background = False,

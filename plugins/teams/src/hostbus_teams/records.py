@@ -40,6 +40,7 @@ _MIGRATIONS = [
         at REAL NOT NULL,
         author TEXT NOT NULL,
         text TEXT NOT NULL,
+        screened_by TEXT NOT NULL,
         UNIQUE (team, position)
     ) STRICT;
     CREATE TABLE team_runs (  -- The bus's requests that take the turns.
@@ -64,7 +65,6 @@ _MIGRATIONS = [
     ) STRICT;
     CREATE INDEX team_turns_by_batch ON team_turns (team, batch);
     """,
-    "ALTER TABLE team_posts ADD COLUMN screened_by TEXT NOT NULL DEFAULT '';",
 ]
 _TEAMS = """
     SELECT teams.number, sessions.id, name, brief, teams.preset, made_by, planned_at

@@ -87,8 +87,11 @@ def handlers(settings: Settings) -> list[Handler]:
 
 async def _enlist(ctx: Context, member: Member, own: dict[str, str]) -> str:
     """Make the subagent that plays *member*, and return its session."""
+    arguments = attrs.asdict(member) | own | {"message": None}
+    if member.tools is None and ctx.origin.session.host.tools.get("history"):
+        arguments["tools"] = ["!history"]  # It would find the others' private messages.
     try:
-        return str(value_of(await ctx.call("agent", attrs.asdict(member) | own | {"message": None}))["session"])
+        return str(value_of(await ctx.call("agent", arguments))["session"])
     except Postponed as pause:
         advice = (
             f"`hostbus resume {shlex.quote(ctx.origin.session.root.id)}` then makes the team. A new call asks again."
@@ -142,7 +145,7 @@ async def teams(
 
     def post(db: Connection) -> None:
         records.require_unclosed(db, team)
-        records.add_post(db, team, "lead" if call.root.from_model else "user", _not_empty(text, "text"))
+        records.add_post(db, team, "lead" if call.chosen_by_model else "user", _not_empty(text, "text"))
 
     match action:
         case "read":
