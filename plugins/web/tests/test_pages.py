@@ -22,7 +22,7 @@ def pages_from(desk, *paths):
             response = desk.http.get(path)
             assert response.status_code == 200, (path, words(response.text))
             found[path] = response.text
-            waiting += map(html.unescape, re.findall(r'href="(/(?:jobs|sessions)[^"]*)"', response.text))
+            waiting += map(html.unescape, re.findall(r'href="(/(?:jobs|sessions|workflows)[^"]*)"', response.text))
     return found
 
 
@@ -161,18 +161,19 @@ def test_an_answer_to_another_processs_question_resumes_its_session(desk):
 @pytest.mark.parametrize("when", ["from the start", "added later"])
 def test_every_page_shows_results_as_post_execute_leaves_them(desk, when):
     require_program("bwrap")
-    desk.configure({"web-redact": when == "from the start"}, extends="coding")
+    desk.configure({"web-redact": when == "from the start"}, extends="assistant")
     (desk.workspace / "vault").write_text("word hunter2\n")
     (desk.workspace / "long").write_text("word hunter2\n" * 9000)
     desk.serve()
     calls = [("leak", {"how": how}) for how in ("value", "error", "traceback")]
     calls += [("read", {"file_path": "vault"}), ("bash", {"command": "cat vault"}), ("bash", {"command": "cat long"})]
-    chat(desk, calls)
+    flow = ("workflow", {"source": json.dumps({"name": "flow", "steps": {"show": {"run": "cat vault"}}})})
+    chat(desk, [*calls, flow])
     running = desk.start_job("bash", command=f"cat vault; {gated_command('held')}")
     desk.shows(running, "line 42")
-    desk.configure({"web-redact": True}, extends="coding")
+    desk.configure({"web-redact": True}, extends="assistant")
 
-    pages = pages_from(desk, "/jobs", "/sessions")
+    pages = pages_from(desk, "/jobs", "/history?query=word")
 
     assert [path for path, page in pages.items() if "ter2" in page] == []
     assert sum("word [redacted]" in page for page in pages.values()) >= 2 * len(calls)

@@ -77,6 +77,7 @@ class _Site:
     async def _version(self, page: Page, values: Mapping[str, str]) -> _Version:
         visit = Visit(self._console, values)
         try:
+            await self._console.prepare(page)
             return await self._framed(page, await page.view(visit), 200)
         except Exception as error:
             message, status = _explained(error)
@@ -117,10 +118,12 @@ class _Site:
             await changes.after(mark, _BUSY_SECONDS if shows_work(version.html) else None)
 
     async def act(self, request: Request) -> Response:
-        action = self._page(request).actions.get(request.path_params["action"])
+        page = self._page(request)
+        action = page.actions.get(request.path_params["action"])
         if action is None:
             raise HTTPException(404, "This page has no such action.")
         try:
+            await self._console.prepare(page)
             outcome = await action(await self._submitted(request))
         except HTTPException:
             raise

@@ -83,6 +83,11 @@ class Console:
         self.preset, self._host, self.plugin_pages = preset, host, pages
         self.settings = next(plugin for plugin in host.hooks.plugins.values() if isinstance(plugin, Web))
 
+    async def prepare(self, page: Page) -> None:
+        """A plugin's page uses the console's host, which must have the policies that its preset has now."""
+        if page in self.plugin_pages:
+            self._host = await self.hosts.get(self.preset, self.workspace)
+
     def require_host(self) -> Host:
         if self._host is None:
             raise ConfigError(f"The preset {self.preset} did not load.")
