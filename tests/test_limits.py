@@ -69,6 +69,7 @@ CONSTANTS = {
     "Hits": "hostbus_history.archive:MAX_HITS",
     "A workflow": "hostbus_workflows.definition:MAX_BYTES",
     "Steps": "hostbus_workflows.definition:MAX_STEPS",
+    "References in a script, or words in one of its commands": "hostbus_workflows.quoting:MAX_WORDS",
     "Schedules in a store": "hostbus_schedules.records:MAX_SCHEDULES",
     "Characters of a cron line": "hostbus_schedules.timing:MAX_CRON_CHARACTERS",
     "Firings at once": "hostbus_schedules.scheduler:CONCURRENCY",
