@@ -51,6 +51,9 @@ TARGETS = [
     ),
     Row("Kernel cell", "kernel:cells/cell", "jupyter_client", ("kernel:cells/bare_cell",), 1.5),
     Row("Tool call from a cell", "kernel:cells/tool_call", "a bare cell", ("kernel:cells/bare_cell",), 1),
+    Row("Console, 100,000 jobs: first page in Chromium", "web:pages/load", "empty store", ("web:pages/load empty",), 2),
+    Row("Console: the server's part of that", "web:pages/get", "empty store", ("web:pages/get empty",), 2),
+    Row("Console, 3 idle pages: the server's CPU", "web:pages/idle", "1% of a core", ("1",), 1),
 ]
 
 OTHERS = [
@@ -69,6 +72,26 @@ OTHERS = [
             ("glob", "`glob`, 50,000 files", "`rg --files`"),
         )
     ),
+    *(
+        Row(
+            f"History of 100,000 messages: {work}",
+            f"history:searches/{key}",
+            "raw FTS5",
+            (f"history:searches/{key} peer",),
+        )
+        for key, work in (
+            ("rare", "a rare word"),
+            ("common", "a common word"),
+            ("chinese", "Chinese"),
+            ("index", "indexing"),
+        )
+    ),
+    Row("A workflow's step", "delegation:work/step", "a bus request", ("delegation:work/request",)),
+    Row("A subagent that answers at once", "delegation:work/agent", "a bus request", ("delegation:work/request",)),
+    Row("Each of 50 subagents at once", "delegation:work/agent of 50", "one alone", ("delegation:work/agent",)),
+    Row("A team member's turn", "delegation:work/team turn", "a subagent", ("delegation:work/agent",)),
+    Row("Cold call under `assistant`", "delegation:cold/assistant", "`coding`", ("delegation:cold/coding",)),
+    Row("Cold `workflow run`, 10 commands", "delegation:cold/workflow", "one command", ("delegation:cold/assistant",)),
 ]
 
 

@@ -31,7 +31,7 @@ def environment(name: str, *requirements: str) -> Path:
 
 
 def measure(rows: list[Row], count: int) -> list[Round]:
-    ours = environment("ours", "--reinstall-package", "hostbus", ".[kernel,remote,testing]")
+    ours = environment("ours", "--reinstall-package", "hostbus", ".[kernel,remote,testing,web]", "playwright")
     peers = environment("peers", "--requirement", str(HERE / "requirements.txt"))
     figures = [figure for row in rows for figure in (row.ours, *row.against) if "/" in figure]
     rounds: list[Round] = [{} for _ in range(count)]
