@@ -109,3 +109,17 @@ async def test_xiaohe_offers_the_bus_and_nothing_else(open_session):
 def test_a_value_that_needs_quotes_is_told_so(text):
     with pytest.raises(ConfigError, match=r"^a\.yaml:1: .*put the value in quotes"):
         read_yaml("a.yaml", text=text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: 0x" + "f" * 5000, "not a valid int"),
+        ("%YAML 1.1\n---\na: 1" + ":0" * 300 + ".0", "not a valid float"),
+        ("extends:\xa0coding\ntitle: a", "no-break space"),
+    ],
+    ids=["integer", "float", "space"],
+)
+def test_an_odd_value_is_named(text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        read_yaml("a.yaml", text=text)

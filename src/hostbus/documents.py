@@ -79,6 +79,7 @@ def read_yaml(path: str | os.PathLike[str], *, text: str | None = None) -> Docum
         mark = error.problem_mark or error.context_mark
         problem = ", ".join(filter(None, [error.context, error.problem]))
         hint = next((f"; {advice}" for sign, advice in _HINTS.items() if sign in problem), "")
+        hint += "; the file has a no-break space, which is not a space to YAML" * ("\xa0".encode() in data)
         raise ConfigError(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{hint}") from None
     except YAMLError as error:
         raise ConfigError(f"{path}:1: not valid YAML text; save it as UTF-8 ({describe(error)})") from None
@@ -128,7 +129,8 @@ class _Reader:
             raise self.document.error(f"the tag {tag} is not supported; put the value in quotes", *location)
         try:
             value = self.yaml.constructor.construct_object(node)
-        except ValueError, LookupError:
+            str(value)  # Python refuses to print an integer of very many digits.
+        except ValueError, LookupError, OverflowError:
             raise self.document.error(f"is not a valid {tag}", *location) from None
         if tag == "float" and not math.isfinite(value):
             raise self.document.error("must be a finite number", *location)

@@ -78,7 +78,7 @@ class TooCostly(Exception):
     """The line is not parsed, since that could stall the host or fill its memory."""
 
 
-def _tree_of(source: bytes) -> Node:
+def bash_tree(source: bytes) -> Node:
     """After some errors the grammar rereads all the rest at each token, so a trial counts its reads and cuts it off."""
     if source.count(b"|") > MAX_PIPES:
         raise TooCostly(f"it has over {MAX_PIPES} of the character |")
@@ -94,7 +94,7 @@ def parse(line: str) -> tuple[Node, bytes, bool]:
     """The tree, the text that it is of, and whether bash reads that text the same way. It may raise `TooCostly`."""
     source = line.encode()
     for _ in range(_MAX_PASSES):
-        root = _tree_of(source)
+        root = bash_tree(source)
         if not (mends := sorted({mend for node in descendants(root) for mend in _mends(node, source)})):
             margins = source[: root.start_byte] + source[root.end_byte :]
             return root, source, not root.has_error and bool(_BLANKS.fullmatch(margins)) and _is_faithful(root, source)

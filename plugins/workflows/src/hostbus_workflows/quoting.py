@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import takewhile
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
+
+from hostbus_policy import TooCostly, bash_tree
 
 type Quote = Callable[[str], str]
 
 MAX_WORDS = 200  # Each reference is checked against the words before it.
-_BASH = Language(tree_sitter_bash.language())
 _STAND_IN = b"value"
 _CODE_PLACES = frozendict(
     heredoc_body="a here-document; pipe it in with printf %s",
@@ -24,6 +24,7 @@ _CODE_PLACES = frozendict(
     regex="a pattern",
 )
 _NUMBER_TESTS = (b"-eq", b"-ne", b"-lt", b"-le", b"-gt", b"-ge", b"-v")  # [[ ]] evaluates their operands.
+_EVALUATED_VARIABLES = b"RANDOM SRANDOM SECONDS OPTIND HISTCMD BASHPID MAILCHECK PS4 ENV BASH_ENV".split()
 _BUILTIN_PREFIX = re.compile(rb"\A(?:(?:builtin|command|time|-p) )+")
 _SHELL = rb"(?:\A|[ /])(?:(?:ba|da|z|k)?sh|\$\{?(?:SHELL|BASH)\}?)"
 _ends_before_code = re.compile(rb"\A(?:eval|let|trap) |%s (?:[-+\w]+ )*-\w*c\w* (?:[-+]\S* )*\Z" % _SHELL).search
@@ -49,8 +50,11 @@ def quotes_between(pieces: Sequence[str]) -> list[Quote | str]:
     """For each gap between the *pieces* of a command, how to quote a value there, or else the place that it is in."""
     encoded = [piece.encode() for piece in pieces]
     script = _STAND_IN.join(encoded)
-    nodes = _all_nodes(Parser(_BASH).parse(script).root_node)
     gaps = len(pieces) - 1
+    try:
+        nodes = _all_nodes(bash_tree(script))
+    except TooCostly as error:
+        return [f"a script that cannot be checked, as {error}"] * gaps
     if max([gaps, *(node.child_count for node in nodes if node.type == "command")]) > MAX_WORDS:
         return [f"a script with over {MAX_WORDS} references, or words in one command"] * gaps
     if any(_ends_too_early(node, script) for node in nodes):
@@ -108,6 +112,8 @@ def _variable_set_by(node: Node) -> bytes | None:
 
 
 def _evaluating_use(nodes: Sequence[Node], variable: bytes) -> str | None:
+    if variable in _EVALUATED_VARIABLES:
+        return "bash's own expansions"
     uses = (each for each in nodes if each.type in ("variable_name", "word") and each.text == variable)
     return next(filter(None, (_evaluating_place(each) for use in uses for each in _outwards(use))), None)
 
