@@ -1,6 +1,7 @@
 """Loading the plugins that a preset switches on."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ lazy from difflib import get_close_matches
 import pluggy
 
 from . import hookspecs
-from .convert import Invalid, suggest, unknown_key
+from .convert import Invalid, suggest
 from .entry_points import installed
 from .errors import ConfigError, describe
 from .hooks import Chain, Hooks
@@ -26,7 +27,10 @@ def import_plugin(name: str) -> Any:
     available = installed(GROUP)
     entries = available.get(name)
     if not entries:
-        raise ConfigError(f"no such plugin is installed; {suggest(name, list(available))}")
+        raise ConfigError(
+            f"no such plugin is installed; {suggest(name, list(available))} (a new one needs an entry point in the "
+            f"group `{GROUP}`, and its package in {sys.prefix})"
+        )
     if len(entries) > 1:
         raise ConfigError(f"several packages claim this name ({', '.join(each.value for each in entries)}); remove one")
     try:
@@ -39,7 +43,8 @@ def configure(target: Any, settings: Mapping[str, Any]) -> Any:
     """Return the plugin object for a module or class. Wrong settings raise `Invalid`."""
     if not inspect.isclass(target):
         if settings:
-            raise unknown_key(next(iter(settings)), [])
+            reason = "unknown key; only a class takes settings, and this plugin's entry point names no class"
+            raise Invalid(reason, (next(iter(settings)),))
         return target
     bound = Signature(target).bind(settings)
     try:
@@ -115,13 +120,22 @@ def register(manager: pluggy.PluginManager, name: str, plugin: object) -> None:
     for attribute in dir(plugin):
         options = manager.parse_hookimpl_opts(plugin, attribute)
         if options is None:
-            if attribute in known:
+            if attribute in known or (attribute.startswith(f"{GROUP}_") and _is_function(getattr(plugin, attribute))):
                 raise ConfigError(f"{attribute} lacks the decorator @hostbus.hookimpl")
         elif options.get("wrapper") or options.get("hookwrapper"):
             raise ConfigError(f"{attribute} is a wrapper, which could undo another plugin's denial; make it plain")
         elif (options.get("specname") or attribute) not in known and not options.get("optionalhook"):
             hint = suggest(attribute, known)
             raise ConfigError(f"{attribute} is not a hook, or the plugin that declares it is off; {hint}")
+    if not manager.get_hookcallers(plugin) and not hasattr(plugin, "hostbus_hookspecs"):
+        raise ConfigError(
+            "has no hooks, so it would do nothing; if they are in a class, name that (`module:Class` in an entry "
+            "point), and return tools and handlers from hostbus_register_tools and hostbus_register_handlers"
+        )
+
+
+def _is_function(value: object) -> bool:
+    return inspect.isfunction(value) or inspect.ismethod(value)
 
 
 def chain_of(name: str, hook: str) -> Chain:
