@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import hostbus
 from hostbus.hooks import Hooks
+from hostbus_bus import handler
 from kit import plugin
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Undecorated:
     def hostbus_pre_execute(self, call): ...
 
 
+class MisspeltAndUndecorated:
+    def hostbus_pre_exec(self, call): ...
+
+
 class Wrapper:
     @hostbus.hookimpl(wrapper=True)
     def hostbus_pre_execute(self):
@@ -84,6 +89,8 @@ class Wrapper:
         (plugin(pre_exceute=lambda: None), "plugin trial: hostbus_pre_exceute is not a hook.*'hostbus_pre_execute'"),
         (plugin(pre_execute=lambda cal: None), "(?s)plugin trial: .*hostbus_pre_execute.*cal"),
         (Undecorated(), "plugin Undecorated: hostbus_pre_execute lacks the decorator"),
+        (MisspeltAndUndecorated(), "hostbus_pre_exec lacks the decorator"),
+        (types.ModuleType("outer"), "plugin outer: has no hooks.*module:Class"),
         (Wrapper(), "plugin Wrapper: hostbus_pre_execute is a wrapper"),
         (plugin(hostbus.tool(late)), "plugin trial: .* tool 'late' .*Decimal"),
         (plugin(hostbus.tool(opaque)), "plugin trial: .* tool 'opaque' .*complex.* has no JSON form"),
@@ -96,6 +103,19 @@ class Wrapper:
 async def test_a_faulty_plugin_stops_its_preset_and_is_named(open_session, faulty, message):
     with pytest.raises(hostbus.ConfigError, match=message):
         await open_session({}, plugins=[faulty])
+
+
+@pytest.mark.parametrize(
+    "recover",
+    [lambda too, copies=1: 0, lambda to, copies: 0, lambda to, copies=2: 0],
+    ids=["name", "required", "default"],
+)
+async def test_a_recover_with_other_parameters_is_refused_before_any_crash(open_session, recover):
+    post = handler(name="post")(lambda to, copies=1: 0)
+    post.recover(recover)
+
+    with pytest.raises(hostbus.ConfigError, match="the recover of 'post' must take the same parameters"):
+        await open_session({"plugins": {"bus": True}}, plugins=[plugin(post)])
 
 
 async def test_plugins_stop_in_reverse_and_past_a_failure(hostbus_home, caplog):

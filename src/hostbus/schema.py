@@ -112,6 +112,11 @@ class Signature:
             if each.name != self.context_name
         }
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Each parameter's default, or `inspect.Parameter.empty`."""
+        return {each.name: each.default for each in self._parameters if each.name != self.context_name}
+
     @cached_property
     def schema(self) -> Schema:
         schema = _object(list(self._fields.values()), schema_of)

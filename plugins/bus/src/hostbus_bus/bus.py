@@ -52,6 +52,7 @@ class Bus:
         """Offer *handler*. The function returned withdraws it, and touches neither admitted work nor a successor."""
         if not isinstance(handler, Handler):
             raise ConfigError(f"{getattr(handler, 'name', handler)!r} is not a handler; decorate it with @handler")
+        handler.check()
         tool = Tool(
             name=handler.name,
             description=handler.description,

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import attrs
 
-from hostbus import Call, Invalid, Parameters, Signature, ToolError, awaited_in_thread
+from hostbus import Call, ConfigError, Invalid, Parameters, Signature, ToolError, awaited_in_thread
 
 from .context import BlockingContext, Context
 
@@ -38,6 +38,7 @@ class Step:
 
     start: Callable[[Context, Any], Awaitable[Any]]
     interruptible: bool = True
+    signature: Signature | None = None
 
 
 def _step(function: Callable[..., Any], signature: Signature) -> Step:
@@ -48,7 +49,7 @@ def _step(function: Callable[..., Any], signature: Signature) -> Step:
             bound = bound | {signature.context_name: context if is_async else BlockingContext(context)}
         return await (function(**bound) if is_async else awaited_in_thread(partial(function, **bound)))
 
-    return Step(start, interruptible=is_async)
+    return Step(start, interruptible=is_async, signature=signature)
 
 
 def _signature(function: Callable[..., Any]) -> Signature:
@@ -75,6 +76,12 @@ class Handler:
         """Decorate the function that takes over after a crash. It has the handler's parameters."""
         self.recovery = _step(function, _signature(function))
         return function
+
+    def check(self) -> None:
+        """Refuse a `recover` that cannot take the handler's input. After a crash it would be too late to mend."""
+        ours, theirs = self.work.signature, self.recovery and self.recovery.signature
+        if ours and theirs and ours.defaults != theirs.defaults:
+            raise ConfigError(f"the recover of {self.name!r} must take the same parameters, with the same defaults")
 
     def output[F: Callable[[Call, int], Awaitable[Output]]](self, function: F) -> F:
         """Decorate `async def (call, offset)`, which reads a request's output for `job_output`.
