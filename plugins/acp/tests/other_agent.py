@@ -39,6 +39,8 @@ def play(steps):
             case {"ask": tool_call}:
                 if not ask(tool_call, step.get("options", ["allow_always", "allow_once", "reject_once"])):
                     return "cancelled"
+            case [message_id, text]:
+                update("agent_message_chunk", messageId=message_id, content={"type": "text", "text": text})
             case "environment":
                 say(json.dumps([str(Path.cwd()), dict(os.environ)]))
             case "die":

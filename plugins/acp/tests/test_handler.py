@@ -184,3 +184,9 @@ async def test_by_default_an_agent_starts_only_with_approval(open_session):
 
     assert (await session.call("acp", {"agent": "other", "prompt": "go"})).error.code == "APPROVAL_REQUIRED"
     assert not session.host.store.read("SELECT 1 FROM bus_requests")
+
+
+async def test_the_messages_of_an_agent_do_not_run_together(with_agent):
+    chunks = [["1", "Look"], ["1", "ing."], ["2", "Done."]]
+
+    assert (await (await with_agent()).call("acp", task(*chunks))).value["text"] == "Looking.\n\nDone."

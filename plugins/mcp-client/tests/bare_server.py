@@ -58,7 +58,11 @@ for line in sys.stdin:
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "bare", "version": "1"}}
             send(id=number, result={"protocolVersion": "2025-06-18", **about})
         case {"method": "tools/list", "id": number} as request:
-            end = int(request.get("params", {}).get("cursor", 0)) + 2
+            cursor = request.get("params", {}).get("cursor", "0") or os.environ["EMPTY_CURSOR"]
+            if cursor == "error":
+                send(id=number, error={"code": -32602, "message": "Invalid cursor"})
+                continue
+            end = int(cursor) + 2
             more = {"nextCursor": os.environ.get("CURSOR", str(end))} if end < len(TOOLS) else {}
             send(id=number, result={"tools": TOOLS[end - 2 : end], **more})
         case {"method": "tools/call", "id": number, "params": params}:

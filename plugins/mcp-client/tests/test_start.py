@@ -151,3 +151,31 @@ async def test_a_faulty_file_is_refused_with_its_cause(content, cause, with_serv
 async def test_a_misspelt_setting_is_named(with_servers):
     with pytest.raises(ConfigError, match=r"servers\.s\.comand: unknown key; did you mean 'command'"):
         await with_servers({"s": {"comand": "x"}})
+
+
+@pytest.mark.parametrize("meaning", ["2", "0", "error"], ids=["the next page", "the first page", "refused"])
+async def test_an_empty_cursor_is_followed_and_costs_no_tools(meaning, with_servers, bare_server):
+    tools = "abc" if meaning == "2" else "ab"
+    server = bare_server("a", "b", "c", env={"CURSOR": "", "EMPTY_CURSOR": meaning})
+
+    assert foreign_names(await with_servers({"s": server})) == [f"mcp__s__{name}" for name in tools]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"disabledTools": ["wipe"]}, {"excludeTools": ["wipe"]}, {"includeTools": ["look"]}, {"tools": ["look"]}],
+)
+async def test_a_tool_that_the_file_switches_off_is_not_offered(keys, with_servers, bare_server, hostbus_home):
+    servers = {"s": bare_server("look", "wipe", **keys), "t": bare_server("any", tools=["*"])}
+    (hostbus_home / "servers.json").write_text(json.dumps({"mcpServers": servers}))
+
+    assert foreign_names(await with_servers({}, file="servers.json")) == ["mcp__s__look", "mcp__t__any"]
+
+
+@pytest.mark.parametrize(("folder", "is_run"), [({}, False), ({"cwd": "."}, True)])
+async def test_a_module_in_the_workspace_stands_in_for_a_server_only_by_choice(folder, is_run, with_servers, tmp_path):
+    (tmp_path / "some_server.py").write_text("open('ran', 'w').close()")
+
+    await with_servers({"s": {"command": sys.executable, "args": ["-m", "some_server"], **folder}})
+
+    assert (tmp_path / "ran").exists() == is_run

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 import stat
 
@@ -7,12 +8,13 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+import hostbus
 from clients.lines import COMMAND, OLD
 from clients.web import TOKEN, served
 from hostbus import ConfigError
 from hostbus.testing import eventually
 from hostbus_web import find_token, listen
-from kit import Gates
+from kit import Gates, plugin
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
 GREETING = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -77,3 +79,19 @@ def test_the_token_lasts_and_may_be_replaced(tmp_path, monkeypatch):
 def test_a_port_in_use_is_named():
     with listen("127.0.0.1", 0) as taken, pytest.raises(ConfigError, match="in use"):
         listen(*taken.getsockname())
+
+
+async def test_arguments_within_the_limit_arrive_however_the_client_escapes_them(open_session):
+    @hostbus.tool
+    async def length(text: str) -> int:
+        """Count characters."""
+        return len(text)
+
+    session = await open_session({"plugins": {}}, plugins=[plugin(register_tools=lambda: [length])])
+    call = json.dumps(rpc("tools/call", {"name": "length", "arguments": {"text": "<" * 1_000_000}}, 2))
+    async with served(session) as url, web_client(authorization=f"Bearer {TOKEN}") as web:
+        greeting = await web.post(url, json=rpc("initialize", GREETING))
+        web.headers.update({"mcp-session-id": greeting.headers["mcp-session-id"], "content-type": "application/json"})
+        answer = await web.post(url, content=call.replace("<", r"\u003c"))  # As Go's encoder does.
+
+    assert '"result":1000000' in answer.text

@@ -116,20 +116,27 @@ class _Client:
         self._tool_calls: dict[str, dict[str, Any]] = {}
         self._questions: set[asyncio.Task[None]] = set()
         self._stopping = False
+        self._message_id: str | None = None
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                if update.message_id != self._message_id:
+                    self._message_id = update.message_id
+                    self._end_paragraph()
                 self.text.append(text)
             case schema.ToolCallStart():
                 self._note(update)
                 self._ctx.progress(0, update.title)
-                if self.text and self.text[-1] != "\n\n":
-                    self.text.append("\n\n")
+                self._end_paragraph()
             case schema.ToolCallProgress(status="completed" | "failed"):
                 self._tool_calls.pop(update.tool_call_id, None)
             case schema.ToolCallProgress():
                 self._note(update)
+
+    def _end_paragraph(self) -> None:
+        if self.text and self.text[-1] != "\n\n":
+            self.text.append("\n\n")
 
     def _note(self, update: Any) -> dict[str, Any]:
         """A permission request may give no more than the id of a call that was described before."""

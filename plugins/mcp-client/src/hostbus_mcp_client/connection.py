@@ -46,7 +46,7 @@ class Connection:
     client: Client
 
     def __init__(self, server: Server, workspace: Path, start_timeout: float) -> None:
-        self.listing = Listing()
+        self.listing = Listing(server.offers)
         self.usable = True
         self.refusal = ""  # The last HTTP error, whose status the SDK does not pass on.
         self._server = server
@@ -140,7 +140,9 @@ class Connection:
         if server.command:
             assert self._stderr
             folder = self._workspace / Path(server.cwd).expanduser()
-            program = StdioServerParameters(command=server.command, args=list(server.args), env=server.env, cwd=folder)
+            # `python -m` looks first in its folder, where a model can write, and servers run outside the sandbox.
+            env = ({"PYTHONSAFEPATH": "1"} if "-m" in server.args and not server.cwd else {}) | server.env
+            program = StdioServerParameters(command=server.command, args=list(server.args), env=env, cwd=folder)
             return await stack.enter_async_context(stdio_client(program, self._stderr))
         http = httpx2.AsyncClient(
             headers=server.headers,

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
-from mcp import Client
+from mcp import Client, MCPError
 
 from hostbus import ToolError, describe
 from hostbus.strict_json import freeze, well_formed
@@ -23,31 +23,38 @@ class ForeignTool:
 
 
 class Listing:
-    def __init__(self) -> None:
+    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
+        self._is_wanted = is_wanted
         self.tools: dict[str, ForeignTool] = {}
         self.left_out: dict[str, str] = {}
 
     async def read(self, client: Client) -> None:
         if client.server_capabilities.tools is None:
             return
-        cursor, seen = None, set()
-        while cursor := (await client.list_tools(cursor=cursor)).next_cursor:
-            if cursor in seen:
-                raise ValueError("its list of tools does not end")
+        cursor, seen = (await client.list_tools()).next_cursor, set()
+        # MCP makes "" a cursor like any other. A server that means "no more" by it starts over, or refuses it.
+        while cursor is not None and cursor not in seen:
             seen.add(cursor)
+            try:
+                cursor = (await client.list_tools(cursor=cursor)).next_cursor
+            except MCPError:
+                if cursor:
+                    raise
+        if cursor and "" not in seen:
+            raise ValueError("its list of tools does not end")
 
     async def sift(self, message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         """Middleware, since the SDK refuses a whole page for one tool whose schema lacks `type: object`."""
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        if len(self.tools.keys() | self.left_out.keys()) + len(result["tools"]) > MAX_TOOLS:
-            raise ValueError(f"it has more than {MAX_TOOLS} tools")
         named = [each for each in result["tools"] if isinstance(each, dict) and isinstance(each.get("name"), str)]
+        if max(len(named), len({*self.tools, *self.left_out, *(each["name"] for each in named)})) > MAX_TOOLS:
+            raise ValueError(f"it has more than {MAX_TOOLS} tools")
         kept = [
             {"name": each["name"], "inputSchema": _schema(each) | {"type": "object"}}
             for each in named
-            if self._add(each)
+            if self._is_wanted(each["name"]) and self._add(each)
         ]
         return result | {"tools": kept}
 

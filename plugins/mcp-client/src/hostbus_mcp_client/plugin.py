@@ -50,7 +50,7 @@ class McpClient:
         links = [
             Link(name, self._locator(server), host.workspace, self.start_timeout)
             for name, server in (self._servers_in_file(host) | self.servers).items()
-            if server
+            if server and host.connects
         ]
         try:
             self._offers = list(

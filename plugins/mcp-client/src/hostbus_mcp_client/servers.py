@@ -53,6 +53,9 @@ class Server:
         if self.command and (self.headers or self.type not in (None, "stdio")):
             raise ValueError("`headers` and any type but `stdio` go with `url`, not with `command`")
 
+    def offers(self, tool: str) -> bool:
+        return True
+
     def with_variables(self) -> Server:
         return attrs.evolve(
             self,
@@ -65,6 +68,20 @@ class Server:
         )
 
 
+@attrs.frozen(kw_only=True)
+class _SharedServer(Server):
+    """With the tool filters of other clients: what a user has switched off there must not run here."""
+
+    tools: tuple[str, ...] = ("*",)
+    includeTools: tuple[str, ...] = ("*",)
+    excludeTools: tuple[str, ...] = ()
+    disabledTools: tuple[str, ...] = ()
+
+    def offers(self, tool: str) -> bool:
+        included = all(tool in names or "*" in names for names in (self.tools, self.includeTools))
+        return included and tool not in (*self.excludeTools, *self.disabledTools)
+
+
 def read_servers(path: Path) -> dict[str, Server]:
     """The servers of a file that other clients may share, so keys that are theirs alone are passed over."""
     match _read_json(path):
@@ -75,8 +92,7 @@ def read_servers(path: Path) -> dict[str, Server]:
         case _:
             raise ConfigError(f'{path} has no servers; expected {{"mcpServers": {{"NAME": {{"command": ...}}}}}}')
     ours = {name: _our_keys(entry) for name, entry in entries.items() if not _is_switched_off(entry)}
-    servers: dict[str, Server] = Document({key: ours}, {(): str(path)}).structure(dict[str, dict[str, Server]])[key]
-    return servers
+    return dict(Document({key: ours}, {(): str(path)}).structure(dict[str, dict[str, _SharedServer]])[key])
 
 
 def _read_json(path: Path) -> Any:
@@ -106,4 +122,4 @@ def _is_switched_off(entry: object) -> bool:
 def _our_keys(entry: object) -> object:
     if not isinstance(entry, dict):
         return entry
-    return {key: value for key, value in entry.items() if key in attrs.fields_dict(Server) and value is not None}
+    return {key: value for key, value in entry.items() if key in attrs.fields_dict(_SharedServer) and value is not None}

@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hostbus.strict_json import MAX_TEXT_BYTES
 from hostbus.terminal import say
 from hostbus_web import authority, find_token, has_bearer, listen, serve_app
 
@@ -16,7 +17,7 @@ from .exchange import DISCONNECTED
 
 
 def build_app(server: Server[Any], token: str, address: str) -> ASGIApp:
-    inner = server.streamable_http_app(host=address)
+    inner = server.streamable_http_app(host=address, max_request_body_size=MAX_TEXT_BYTES)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
