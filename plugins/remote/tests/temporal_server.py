@@ -24,7 +24,7 @@ def free_port():
 class Server:
     """The README's server, on a database in *folder*. *inside* is a command that enters a network namespace."""
 
-    def __init__(self, folder, *, ip="127.0.0.1", inside=()):
+    def __init__(self, folder, *, ip="127.0.0.1", inside=(), settings=()):
         port = free_port()
         self.address = f"{ip}:{port}"
         self._program = [*inside, find_program()]
@@ -33,6 +33,7 @@ class Server:
         self._options += ["--sqlite-pragma=journal_mode=WAL", "--log-level=never"]
         self._options += ["--dynamic-config-value=history.transferProcessorMaxPollRPS=100000"]
         self._options += ["--dynamic-config-value=frontend.enableServerVersionCheck=false"]  # It would call home.
+        self._options += [f"--dynamic-config-value={each}" for each in settings]
 
     def start(self):
         command = [*self._program, "server", "start-dev", *self._options]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hostbus import ToolError, hookimpl
 from hostbus.strict_json import dumps
 from hostbus_remote.landing import Landing
+from hostbus_remote.messages import CHUNK_BYTES
 from hostbus_remote.placement import Placement
 from hostbus_remote.places import denial, matching
 from hostbus_remote.settings import ArtifactPolicy
@@ -19,6 +20,11 @@ from kit import code
 from .machines import peak_mib
 
 ROUTES = {"bash": "big"}
+
+
+def context_in(session):
+    origin = types.SimpleNamespace(session=session)
+    return types.SimpleNamespace(origin=origin, cancel_requested=False, unique_id="u", request_id="r")
 
 
 async def build(session, command, *artifacts, **more):
@@ -89,7 +95,7 @@ async def test_the_sandbox_keeps_a_file_on_a_worker_without_file_tools(open_sess
     (tmp_path / "gold").write_text("secret")
 
     with pytest.raises(ToolError, match="hidden by the sandbox"):
-        await Shelf(session).chunk("gold", 0)
+        await Shelf(session).chunk("request", "gold", 0)
 
 
 async def test_files_land_only_where_the_caller_may_write(big, caller, tmp_path):
@@ -129,7 +135,7 @@ async def test_a_link_that_appears_after_the_check_is_not_followed(open_session,
             (tmp_path / "artifacts").symlink_to(tmp_path / "elsewhere")
 
     session = await open_session("coding", plugins=[Swap()])
-    ctx = types.SimpleNamespace(origin=types.SimpleNamespace(session=session), cancel_requested=False, unique_id="u")
+    ctx = context_in(session)
     offer = {"path": "x", "bytes": 0, "sha256": hashlib.sha256().hexdigest(), "executable": False}
     (tmp_path / "elsewhere").mkdir()
 
@@ -163,7 +169,7 @@ def test_an_empty_pattern_does_not_switch_off_the_deny_list():
 
 async def test_a_wrong_name_or_digest_from_a_worker_lands_nothing(open_session, tmp_path):
     session = await open_session("coding")
-    ctx = types.SimpleNamespace(origin=types.SimpleNamespace(session=session), cancel_requested=False, unique_id="u")
+    ctx = context_in(session)
     offer = {"bytes": 2, "sha256": hashlib.sha256(b"ok").hexdigest(), "executable": False}
     (tmp_path / "artifacts").mkdir()
     (tmp_path / "artifacts" / "changed").write_text("earlier")
@@ -214,3 +220,21 @@ def test_a_pattern_with_a_slash_starts_at_the_root(below):
     assert matching("/".join(["dist", "web", *below]), ["dist/web"])
     assert matching("/".join(["src", "dist", "web", *below]), ["dist/"])
     assert not matching("/".join(["src", "dist", "web", *below]), ["dist/web"])
+
+
+@pytest.mark.parametrize("end", ["worker", "caller"])
+async def test_a_file_that_post_execute_would_change_does_not_come_back(end, big, server, machine, caller, tmp_path):
+    screen = {"remote-screen": True}
+    if end == "worker":
+        machine(server.address, **screen).serve("screened").wait_until_serving()
+        session = await caller(routes={"bash": "screened"})
+    else:
+        session = await caller(routes=ROUTES, plugins=screen)
+    across = f"{{ head -c {CHUNK_BYTES - 3} /dev/zero; echo hunter2; }} > across"
+    command = f"echo fine > fine; echo hunter2 > changed; echo classified > denied; {across}"
+
+    landed, skipped = await build(session, command, "fine", "changed", "denied", "across")
+
+    assert (landed, list(skipped)) == (["artifacts/fine"], ["changed", "denied", "across"])
+    assert "policy" in skipped["changed"]
+    assert [path.name for path in (tmp_path / "artifacts").iterdir()] == ["fine"]

@@ -10,6 +10,7 @@ from hostbus.testing import require_program
 lazy from hostbus_remote.connection import configuration
 
 from .machines import answer_of
+from .temporal_server import Server
 
 
 @pytest.fixture
@@ -69,3 +70,14 @@ async def test_tls_with_a_private_authority(big, server, machine, tmp_path):
         answer = await asyncio.to_thread(answer_of, host.call("repeat", {"text": "a", "times": 2}, "k"))
 
     assert answer["value"] == "aa"
+
+
+def test_a_server_without_standalone_activities_is_not_taken_for_an_absent_worker(installed, machine, tmp_path):
+    with Server(tmp_path, settings=["activity.enableStandalone=false"]) as server:
+        machine(server.address).serve("big").wait_until_serving()
+        host = machine(server.address, remote={"routes": {"repeat": "big"}, "absent_seconds": 5})
+
+        error = answer_of(host.call("repeat", {"text": "a", "times": 2}, "k"))["error"]
+
+    assert error["code"] == "TEMPORAL_UNAVAILABLE"
+    assert "standalone" in error["message"].lower()

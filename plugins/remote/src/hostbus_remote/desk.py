@@ -76,7 +76,7 @@ class Desk:
 
     async def chunk(self, address: Address, path: str, offset: int) -> bytes:
         session, _ = await self._after_success(address)
-        return await Shelf(session).chunk(path, offset)
+        return await Shelf(session).chunk(address["key"], path, offset)
 
     async def close(self) -> None:
         calls = list(self._calls.values())

@@ -18,6 +18,7 @@ from hostbus_sandbox import boundary_of
 from .messages import CHUNK_BYTES, Manifest, Offer, Wanted
 from .placement import Placement
 from .places import denial, objection, opened_folder
+from .screening import OVERLAP_BYTES, screen
 from .settings import ArtifactPolicy
 
 type Ask = Callable[[str, Mapping[str, Any]], Awaitable[bytes]]
@@ -79,7 +80,7 @@ class Landing:
                 refusal = boundary.refusal(target, write=True)
                 if refusal := refusal or await objection(self._session, "write", target, content=""):
                     raise _Skip(refusal)
-                await _download(ask, offer, target, f".hostbus-{self._ctx.unique_id}")
+                await _download(self._ctx, ask, offer, target)
             except (_Skip, OSError, ToolError) as error:
                 if isinstance(error, ToolError) and error.code == "WORKER_LOST":
                     raise
@@ -103,9 +104,9 @@ class Landing:
         return folder / path
 
 
-async def _download(ask: Ask, offer: Offer, target: Path, unfinished: str) -> None:
-    """The file is called *unfinished* until it is whole, checked and on disk."""
-    digest = hashlib.sha256()
+async def _download(ctx: Context, ask: Ask, offer: Offer, target: Path) -> None:
+    """The file has another name until it is whole, checked and on disk."""
+    unfinished, digest, tail = f".hostbus-{ctx.unique_id}", hashlib.sha256(), b""
     with opened_folder(target.parent, create=True) as folder:
         with suppress(FileNotFoundError):
             os.unlink(unfinished, dir_fd=folder)  # A killed host left it.
@@ -114,6 +115,8 @@ async def _download(ask: Ask, offer: Offer, target: Path, unfinished: str) -> No
             with open(unfinished, "xb", opener=opener) as file:
                 async with aclosing(_chunks(ask, offer)) as chunks:
                     async for chunk in chunks:
+                        await screen(ctx.origin.session, ctx.request_id, tail + chunk)
+                        tail = chunk[-OVERLAP_BYTES:]
                         digest.update(chunk)
                         await in_thread(partial(file.write, chunk))
                 if digest.hexdigest() != offer["sha256"]:

@@ -69,17 +69,25 @@ class Link:
     async def statuses(self, workers: list[str], *, limit: float | None, stragglers: float) -> list[Status]:
         """Of the *workers* that answer within *limit*. Once one has, the others get *stragglers* more seconds."""
         found: list[Status] = []
+        refusals: list[Unreachable] = []
         deadline = asyncio.timeout(limit)
 
         async def hear(worker: str) -> None:
-            with suppress(Silent, Unreachable, ToolError):
+            try:
                 found.append(loads((await self.ask(worker, "status", {})).decode()))
+            except Unreachable as error:
+                refusals.append(error)
+            except Silent, ToolError:
+                pass
+            else:
                 if len(found) == 1 and not deadline.expired():
                     deadline.reschedule(asyncio.get_running_loop().time() + stragglers)
 
         with suppress(TimeoutError):
             async with deadline:
                 await asyncio.gather(*map(hear, workers))
+        if refusals and not found:  # As from a server that lists workers, but has no standalone activities.
+            raise refusals[0]
         return sorted(found, key=lambda status: status["worker"])
 
     async def online(self) -> list[Status]:

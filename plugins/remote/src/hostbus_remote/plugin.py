@@ -23,6 +23,11 @@ SHELL = "bash"
 class OnWorker:
     """Marks a worker's host. It follows no route, so both ends can share a preset and no request goes round."""
 
+    @hookimpl
+    async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
+        await host.store.migrate("remote", records.MIGRATIONS)
+        yield
+
 
 @attrs.define(kw_only=True, eq=False)
 class Remote(Settings):

@@ -16,6 +16,7 @@ from hostbus_sandbox import boundary_of
 
 from .messages import CHUNK_BYTES, Manifest, Offer, Skipped, Wanted
 from .places import denial, matching, objection, opened_folder
+from .screening import OVERLAP_BYTES, screen
 
 MAX_FILES = 10_000
 _CLOCK_SLACK_SECONDS = 0.02  # Files are stamped by a coarser clock than requests are.
@@ -40,12 +41,16 @@ class Shelf:
                 skipped.append({"path": well_formed(name), "reason": well_formed(str(error))})
         return {"files": files, "skipped": skipped}
 
-    async def chunk(self, name: str, offset: int) -> bytes:
+    async def chunk(self, request_id: str, name: str, offset: int) -> bytes:
+        before = min(offset, OVERLAP_BYTES)
+        size = before + CHUNK_BYTES + OVERLAP_BYTES
         try:
             with _open(await self._allowed(name, [])) as file:
-                return await in_thread(partial(os.pread, file.fileno(), CHUNK_BYTES, offset))
+                data = await in_thread(partial(os.pread, file.fileno(), size, offset - before))
         except OSError as error:
             raise _withheld(str(error)) from error
+        await screen(self._session, request_id, data)
+        return data[before : before + CHUNK_BYTES]
 
     async def _allowed(self, name: str, deny: list[str]) -> Path:
         if well_formed(name) != name:

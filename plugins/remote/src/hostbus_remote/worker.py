@@ -71,7 +71,6 @@ async def _opened(node: str, roots: Sequence[Path], preset: str) -> AsyncIterato
                 open_host(preset, workspace=root, plugins=[OnWorker()])
             )
             _check(host)
-            await host.store.migrate("remote", records.MIGRATIONS)
         name = await host.store.write(partial(records.identity, node=node))
         if host.store.path:
             try:
