@@ -32,8 +32,11 @@ async def open_host(
     home: Folder | None = None,
     workspace: Folder | None = None,
     plugins: Sequence[object] = (),
+    connect: bool = True,
 ) -> AsyncIterator[Host]:
     """Load *preset*, a name or a path, with the extra modules or objects in *plugins*.
+
+    With *connect* false, as for reading what is stored, it starts or reaches no MCP server and lacks their tools.
 
     Leaving the block is a shutdown: running work is cancelled unless it can be recovered, and queued work is kept.
     """
@@ -46,7 +49,7 @@ async def open_host(
     loaded = load_preset(preset, home)
     hooks = load_plugins(loaded, plugins)
     async with open_store(home if loaded.settings.store == "disk" else None) as store:
-        host = Host(loaded, hooks, store, home, workspace)
+        host = Host(loaded, hooks, store, home, workspace, connects=connect)
         try:
             await host.start()
             yield host
@@ -55,12 +58,15 @@ async def open_host(
 
 
 class Host:
-    def __init__(self, preset: Preset, hooks: Hooks, store: Store, home: Path, workspace: Path) -> None:
+    def __init__(
+        self, preset: Preset, hooks: Hooks, store: Store, home: Path, workspace: Path, *, connects: bool = True
+    ) -> None:
         self.preset = preset
         self.hooks = hooks
         self.store = store
         self.home = home
         self.workspace = workspace
+        self.connects = connects  # If false, no plugin may start or reach a server as it loads.
         self.controls = list(preset.files)  # Files that decide what runs. No tool may write them; plugins add theirs.
         self.tools = Toolbox(preset)
         self.observers = Observers()

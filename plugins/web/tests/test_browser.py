@@ -74,6 +74,18 @@ async def test_a_job_is_started_watched_reloaded_approved_and_cancelled(desk, ta
     assert desk.rows("SELECT state FROM bus_requests ORDER BY number") == [("succeeded",), ("cancelled",)]
 
 
+async def test_signing_in_replaces_the_browsers_key_and_a_link_does_not(desk, tab):
+    await tab.evaluate("localStorage.setItem('key', 'that of an earlier token')")
+    await tab.goto("about:blank")
+    await tab.goto(desk.url)
+    await tab.goto("/settings#key=from-a-link")
+
+    await button(tab, "Save").click()
+
+    await expect(tab.locator("#toast")).not_to_be_empty()
+    assert await tab.inner_text("#toast") == "Saved."
+
+
 async def test_a_chat_streams_and_keeps_its_draft_at_phone_width_by_keyboard(desk, tab):
     await tab.set_viewport_size({"width": 375, "height": 700})
     await start_session(tab, "halting:any")

@@ -1,13 +1,13 @@
 """`hostbus history`: listing, searching, reading and summarising this workspace's sessions."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import attrs
 import click
 
-from hostbus import ConfigError, ToolError, open_host
+from hostbus import ConfigError, Host, ToolError, open_host
 from hostbus.commands.work import model_option, preset_for
 from hostbus.terminal import command, group, json_option, preset_option, print_json, say
 
@@ -33,10 +33,18 @@ def _page_options[F: Callable[..., Any]](body: F) -> F:
 
 @asynccontextmanager
 async def _archive(preset: str | None, session_id: str | None = None) -> AsyncIterator[Archive]:
-    """The preset gives only its post-execute policies. It need not have this plugin."""
-    async with open_host(await preset_for(preset, session_id)) as host:
+    """The preset gives only its post-execute policies. It need not have this plugin.
+
+    Unless one is named, each entry also passes those of its own.
+    """
+    async with AsyncExitStack() as stack:
+
+        async def host_of(name: str) -> Host:
+            return await stack.enter_async_context(open_host(name, connect=False))
+
+        host = await host_of(await preset_for(preset, session_id))
         try:
-            yield await Archive.open(host, host.workspace)
+            yield await Archive.open(host, host.workspace, None if preset else host_of)
         except ToolError as error:
             raise ConfigError(error.message) from None
 

@@ -1,6 +1,8 @@
 """The console's page: a search, its hits, and a session in pages."""
 
-from hostbus import ToolError
+from pathlib import Path
+
+from hostbus import Host, ToolError
 from hostbus_web import (
     Badge,
     Block,
@@ -28,14 +30,17 @@ _NAME = "history"
 
 
 async def _view(visit: Visit) -> list[Block]:
+    workspace, sql = _workspace(visit), "SELECT workspace FROM sessions GROUP BY 1 ORDER BY max(number) DESC LIMIT 100"
+    workspaces = list(dict.fromkeys([workspace, *(each for (each,) in visit.store.read(sql))]))
     fields = [
         Field("query", "Words", visit.get("query")),
         Field("session", "Session", visit.get("session")),
         Field("since", "Since", visit.get("since"), kind="date"),
         Field("until", "Until", visit.get("until"), kind="date"),
+        Field("workspace", "Workspace", workspace, choices=workspaces),
     ]
     try:
-        blocks, following = await _results(visit)
+        blocks, following = await _results(visit, Path(workspace))
     except ToolError as error:  # The form stays, so that the mistake can be mended.
         blocks, following = [Notice(error.message)], None
     if following:
@@ -43,9 +48,18 @@ async def _view(visit: Visit) -> list[Block]:
     return [Form("Search", fields), *blocks]
 
 
-async def _results(visit: Visit) -> tuple[list[Block], dict[str, int] | None]:
+def _workspace(visit: Visit) -> str:
+    """That of the session that is named, or else the chosen one, or else the console's."""
+    named = visit.store.read("SELECT workspace FROM sessions WHERE id = ?", visit.get("session"))
+    return str(named[0][0]) if named else visit.get("workspace", str(visit.host.workspace))
+
+
+async def _results(visit: Visit, workspace: Path) -> tuple[list[Block], dict[str, int] | None]:
+    async def host_of(preset: str) -> Host:
+        return await visit.console.reading_host(preset, workspace)
+
     during, offset = period(visit.get("since"), visit.get("until")), visit.number("offset")
-    archive = await Archive.open(visit.host, visit.host.workspace)
+    archive = await Archive.open(visit.host, workspace, host_of)
     query, session = visit.get("query").strip(), visit.get("session")
     rows: list[list[Inline]]
     if query:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
-from hostbus import ConfigError, Invalid
+from hostbus import ConfigError, HostbusError, Invalid
 from hostbus.strict_json import parse
 from hostbus_web import (
     Badge,
@@ -67,6 +67,8 @@ def _buttons(schedule: Mapping[str, Any]) -> list[Button]:
 
 def _form(visit: Visit) -> Form:
     tools = sorted({tool.name for tool in visit.host.tools} - {"execution_bus", "schedule", person.ADD_TOOL})
+    if "mcp-client" in visit.host.hooks.plugins:
+        tools = []  # Its servers' tools are not known before they start, so the name is typed.
     example = 'JSON, such as {"command": "make test"} for bash, or {"file_path": "nightly.yaml"} for workflow'
     fields = [
         Field("name", "Name"),
@@ -83,9 +85,9 @@ async def _one_schedule(visit: Visit) -> list[Block]:
     found = records.require(visit.store, visit["id"])
     schedule, firings = records.summary(visit.store, found), records.firings(visit.store, found)
     try:
-        await screen_again(await visit.session(found["session_id"], found["preset"]), firings)
-    except ConfigError as error:  # Without its preset there is no policy to pass.
-        firings = [each | {"report": f"Not shown: {error}"} if each["call_id"] else each for each in firings]
+        await screen_again(await visit.reader(found["session_id"], found["preset"]), firings)
+    except HostbusError as error:  # Without its preset there is no policy to pass.
+        firings = [each | {"report": error.message} if each["call_id"] else each for each in firings]
     facts = {
         "When": records.timing_of(found).explanation(),
         "Cron line": Mono(schedule["cron"]),

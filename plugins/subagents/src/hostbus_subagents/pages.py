@@ -4,7 +4,7 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
-from hostbus import ConfigError, Result, Session, require_session
+from hostbus import ConfigError, Result, require_session
 from hostbus_web import (
     Badge,
     Block,
@@ -101,13 +101,13 @@ async def _detail(visit: Visit, agent: Agent) -> list[Block]:
     ]
 
 
-async def _parent_session(visit: Visit, agent: Agent) -> Session:
-    return await visit.session(agent.parent, require_session(visit.store, agent.session)["preset"])
+def _preset(visit: Visit, agent: Agent) -> str:
+    return str(require_session(visit.store, agent.session)["preset"])
 
 
 async def _conversation(visit: Visit, agent: Agent) -> list[Block]:
     offset = visit.number("offset") if visit.get("offset") else None
-    found = await transcript.page(await _parent_session(visit, agent), agent, offset)
+    found = await transcript.page(await visit.reader(agent.parent, _preset(visit, agent)), agent, offset)
     blocks: list[Block] = []
     if found["offset"]:
         query: dict[str, str | int] = {"id": agent.session, "offset": max(0, found["offset"] - transcript.PAGE)}
@@ -125,7 +125,7 @@ async def _conversation(visit: Visit, agent: Agent) -> list[Block]:
 async def _call(visit: Visit, tool: str, **arguments: Any) -> Coroutine[Any, Any, Result]:
     """A call in the parent's session, which is not yet made."""
     agent = _agent(visit)
-    return (await _parent_session(visit, agent)).call(tool, {"name": agent.session, **arguments})
+    return (await visit.session(agent.parent, _preset(visit, agent))).call(tool, {"name": agent.session, **arguments})
 
 
 async def _message(visit: Visit) -> str:

@@ -61,7 +61,7 @@ async def _view(visit: Visit) -> list[Block]:
 
 async def _detail(visit: Visit, team: Team) -> list[Block]:
     offset = visit.number("offset") if visit.get("offset") else None
-    about, own = await records.page(await visit.session(team.session, team.preset), team, offset), _address(team)
+    about, own = await records.page(await visit.reader(team.session, team.preset), team, offset), _address(team)
     members: list[list[Inline]] = [
         [Link(each["name"], "subagents", {"id": each["session"]}), each["role"]] for each in about["members"]
     ]

@@ -75,9 +75,8 @@ class _Site:
         raise HTTPException(404, f"There is no such page. These are {', '.join(self._pages)}.")
 
     async def _version(self, page: Page, values: Mapping[str, str]) -> _Version:
-        visit = Visit(self._console, values)
         try:
-            await self._console.prepare(page)
+            visit = Visit(self._console, values, host=await self._console.host_for(page, connect=False))
             return await self._framed(page, await page.view(visit), 200)
         except Exception as error:
             message, status = _explained(error)
@@ -123,8 +122,7 @@ class _Site:
         if action is None:
             raise HTTPException(404, "This page has no such action.")
         try:
-            await self._console.prepare(page)
-            outcome = await action(await self._submitted(request))
+            outcome = await action(await self._submitted(page, request))
         except HTTPException:
             raise
         except Exception as error:
@@ -136,7 +134,7 @@ class _Site:
             return JSONResponse({"message": well_formed(outcome.text), "go": outcome.url})
         return JSONResponse({"message": well_formed(outcome or "")})
 
-    async def _submitted(self, request: Request) -> Visit:
+    async def _submitted(self, page: Page, request: Request) -> Visit:
         limit = self._console.settings.upload_bytes
         too_large = HTTPException(413, f"Files may have {limit} bytes in all, which is `upload_bytes`.")
         values, uploads = {}, []
@@ -149,7 +147,7 @@ class _Site:
                     uploads.append(Upload(value.filename, await value.read()))
         if sum(len(upload.data) for upload in uploads) > limit:
             raise too_large
-        return Visit(self._console, values, uploads)
+        return Visit(self._console, values, uploads, await self._console.host_for(page, connect=True))
 
 
 def build_app(console: Console) -> Starlette:

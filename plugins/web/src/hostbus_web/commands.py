@@ -29,7 +29,8 @@ async def web(port: int, preset: str | None, as_json: bool) -> None:
     """
     if absent := [name for name in _EXTRA if find_spec(name) is None]:
         raise ConfigError(
-            f'{absent[0]} is not installed. Install the extra: pip install ".[web]" in a clone of hostbus'
+            f'{absent[0]} is not installed. In a clone of hostbus, run: uv tool install ".[web]" '
+            '(or, in a virtual environment: pip install ".[web]")'
         )
     logging.getLogger("hostbus").addHandler(logging.StreamHandler())
     async with open_console(preset, home_folder(), Path.cwd()) as console, served(console, port) as address:

@@ -63,7 +63,6 @@ class Console:
         self.arriving: dict[str, list[str]] = {}  # By session: the reply that its model is still writing.
         self.faults: dict[str, str] = {}
         self.checkup: str | None = None  # What `hostbus doctor` last printed.
-        self._host: Host | None = None
         self._in_use: list[Host] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self.hosts = Hosts(home, [*plugins, _Listener(self)], self._in_use)
@@ -71,7 +70,7 @@ class Console:
     async def load(self, preset: str) -> None:
         """Take the settings and the pages of *preset*."""
         lacks_us = load_preset(preset, self.home).settings.plugins.get("web", False) is False
-        host = await self.hosts.get(preset, self.workspace, *[Web()] * lacks_us)
+        host = await self.hosts.get(preset, self.workspace, *[Web()] * lacks_us, connect=False)
         self._in_use.append(host)
         pages = []
         for hook in reversed(host.hooks["hostbus_web_pages"]):
@@ -80,30 +79,26 @@ class Console:
                     if not isinstance(page, Page):
                         raise ConfigError(f"hostbus_web_pages gave a {type(page).__name__}, which is not a Page")
                     pages.append(page)
-        self.preset, self._host, self.plugin_pages = preset, host, pages
+        self.preset, self.plugin_pages = preset, pages
         self.settings = next(plugin for plugin in host.hooks.plugins.values() if isinstance(plugin, Web))
 
-    async def prepare(self, page: Page) -> None:
+    async def host_for(self, page: Page, *, connect: bool) -> Host | None:
         """A plugin's page uses the console's host, which must have the policies that its preset has now."""
-        if page in self.plugin_pages:
-            self._host = await self.hosts.get(self.preset, self.workspace)
-
-    def require_host(self) -> Host:
-        if self._host is None:
-            raise ConfigError(f"The preset {self.preset} did not load.")
-        return self._host
+        return await self.hosts.get(self.preset, self.workspace, connect=connect) if page in self.plugin_pages else None
 
     async def session(self, session_id: str, preset: str | None = None) -> Session:
         row = require_session(self.store, session_id)
         # Not `host.session`, which may write to the row.
         return Session(await self.hosts.get(preset or row["preset"], row["workspace"]), row)
 
-    async def reader(self, session_id: str, preset: str) -> Session:
+    async def reading_host(self, preset: str, workspace: Path) -> Host:
+        return await self.hosts.get(preset, workspace if workspace.is_dir() else self.workspace, connect=False)
+
+    async def reader(self, session_id: str, preset: str | None = None) -> Session:
         """The session on a host with the policies of *preset*, to screen what is stored. Its folder may be gone."""
         row = require_session(self.store, session_id)
-        workspace = row["workspace"] if Path(row["workspace"]).is_dir() else self.workspace
         try:
-            return Session(await self.hosts.get(preset, workspace), row)
+            return Session(await self.reading_host(preset or row["preset"], Path(row["workspace"])), row)
         except ConfigError as error:
             advice = "`hostbus sessions export` prints what is stored."
             raise HostbusError(

@@ -12,6 +12,8 @@ from hostbus_bus import Bus
 
 _KEPT = 16
 
+type _Key = tuple[str, str, bool]
+
 
 def _version(host: Host) -> list[int | None]:
     return [path.stat().st_mtime_ns if path.exists() else None for path in host.preset.files]
@@ -31,17 +33,21 @@ class Hosts:
         self._home = home
         self._plugins = plugins
         self._in_use = in_use
-        self._current: dict[tuple[str, str], _Lease] = {}
+        self._current: dict[_Key, _Lease] = {}
         self._leases: list[_Lease] = []  # The last was used last.
-        self._opening: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._opening: dict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._holders: set[asyncio.Task[None]] = set()
 
-    async def get(self, preset: str, workspace: str | Path, *extras: object) -> Host:
-        """An edited preset gets a new host, so that a new rule holds at once. The old one finishes its work."""
-        key = (preset, str(workspace))
+    async def get(self, preset: str, workspace: str | Path, *extras: object, connect: bool = True) -> Host:
+        """An edited preset gets a new host, so that a new rule holds at once. The old one finishes its work.
+
+        Without *connect* no MCP server is started, but a host that has them already will do.
+        """
+        key = (preset, str(workspace), True)
+        if not (connect or self._fresh(key)):
+            key = (preset, str(workspace), False)
         async with self._opening[key]:
-            lease = self._current.get(key)
-            if lease is None or lease not in self._leases or lease.version != _version(lease.host):
+            if (lease := self._fresh(key)) is None:
                 opened: asyncio.Future[_Lease] = asyncio.get_running_loop().create_future()
                 holder = asyncio.create_task(self._hold(key, extras, opened))
                 self._holders.add(holder)
@@ -55,12 +61,19 @@ class Hosts:
                 old.released.set()
         return lease.host
 
-    async def _hold(self, key: tuple[str, str], extras: Sequence[object], opened: asyncio.Future[_Lease]) -> None:
+    def _fresh(self, key: _Key) -> _Lease | None:
+        lease = self._current.get(key)
+        return lease if lease and lease in self._leases and lease.version == _version(lease.host) else None
+
+    async def _hold(self, key: _Key, extras: Sequence[object], opened: asyncio.Future[_Lease]) -> None:
         """In a task of its own, since a plugin's lifespan must end in the task that began it."""
+        (preset, workspace, connect), plugins = key, [*self._plugins, *extras]
         try:
-            async with open_host(key[0], home=self._home, workspace=key[1], plugins=[*self._plugins, *extras]) as host:
+            async with open_host(
+                preset, home=self._home, workspace=workspace, plugins=plugins, connect=connect
+            ) as host:
                 if host.store.path is None:
-                    raise ConfigError(f"The preset {key[0]} has `store: memory`, so the console cannot show its work.")
+                    raise ConfigError(f"The preset {preset} has `store: memory`, so the console cannot show its work.")
                 lease = self._current[key] = _Lease(host, _version(host), asyncio.Event())
                 self._leases.append(lease)
                 opened.set_result(lease)

@@ -45,6 +45,7 @@ class Visit:
     console: Console
     values: Mapping[str, str] = frozendict()
     uploads: Sequence[Upload] = ()
+    _host: Host | None = None
 
     @property
     def store(self) -> Store:
@@ -52,8 +53,10 @@ class Visit:
 
     @property
     def host(self) -> Host:
-        """The host of the console's own preset, which has your plugin."""
-        return self.console.require_host()
+        """The host of the console's own preset, which has your plugin. In a view it may lack MCP servers' tools."""
+        if self._host is None:
+            raise ConfigError("Only a plugin's page has a host.")
+        return self._host
 
     def __getitem__(self, name: str) -> str:
         """A value that must be there."""
@@ -72,8 +75,15 @@ class Visit:
         return int(text)
 
     async def session(self, session_id: str, preset: str | None = None) -> Session:
-        """A stored session, on a host with its own preset and workspace. Opening it starts no work."""
+        """For an action: a stored session, on a host with its own preset, workspace and MCP servers."""
         return await self.console.session(session_id, preset)
+
+    async def reader(self, session_id: str, preset: str | None = None) -> Session:
+        """For a view: a stored session, with its preset's policies to screen with. Its workspace may be gone.
+
+        It raises `HostbusError` if the preset cannot load.
+        """
+        return await self.console.reader(session_id, preset)
 
     def start(self, work: Coroutine[Any, Any, object]) -> None:
         """Run *work*, such as `session.call(...)`, for as long as the console lives. A failure is shown."""

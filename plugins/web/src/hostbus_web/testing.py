@@ -74,4 +74,4 @@ async def serve_console(
     async with open_console(str(preset), home_folder(), workspace, plugins) as console, served(console, 0) as address:
         headers = {"Authorization": f"Bearer {address.token}"}
         async with httpx2.AsyncClient(base_url=address.origin, headers=headers, timeout=60, trust_env=False) as http:
-            yield Client(address.url, http, console.require_host())
+            yield Client(address.url, http, await console.hosts.get(console.preset, workspace))

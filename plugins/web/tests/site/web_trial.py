@@ -49,6 +49,13 @@ async def leak(ctx: Context, how: str):
     raise hostbus.ToolError("LEAKED", secret) if how == "error" else RuntimeError(secret)
 
 
+@handler
+async def remind(ctx: Context):
+    """Quote a result in a notice, as a schedule does."""
+    session = ctx.origin.session
+    await session.host.store.write(session.log.add_notice("reminder", "word hunter2"))
+
+
 class _Halting:
     """Writes half of its reply, and the rest once reply.go exists."""
 
@@ -63,7 +70,7 @@ class _Halting:
 
 @hostbus.hookimpl
 def hostbus_register_handlers():
-    return [gated, echo, outer, leak]
+    return [gated, echo, outer, leak, remind]
 
 
 @hostbus.hookimpl
@@ -78,3 +85,12 @@ class Redact:
         if result.error:
             return hostbus.Result.failure(result.error.code, result.error.message.replace("hunter2", "[redacted]"))
         return hostbus.Result(json.loads(json.dumps(result.value).replace("hunter2", "[redacted]")))
+
+
+@attrs.frozen(eq=False)
+class RedactLeak:
+    """A policy for one tool."""
+
+    @hostbus.hookimpl
+    async def hostbus_post_execute(self, call: hostbus.Call, result: hostbus.Result):
+        return await Redact().hostbus_post_execute(result) if call.tool == "leak" else None

@@ -52,7 +52,7 @@ def _address(run: Mapping[str, Any]) -> dict[str, str]:
 async def _one_run(visit: Visit) -> list[Block]:
     found = records.find(visit.store, visit["id"], visit["session"])
     run, steps = records.summary(visit.store, found), records.steps(visit.store, found)
-    session = await visit.session(found["session"], found["preset"])
+    session = await visit.reader(found["session"], found["preset"])
     for step in steps:
         if result := await rescreened(session, step["call_id"]):
             step["result"] = result.to_json()

@@ -8,7 +8,9 @@ const all = (selector, root = frame) => [...root.querySelectorAll(selector)];
 
 // The key that actions need arrives once, with the cookie. See guard.py.
 if (location.hash.startsWith("#key=")) {
-  localStorage.setItem("key", location.hash.slice("#key=".length));
+  // Only signing in redirects. A link from a model or another site must not replace the key.
+  const isSigningIn = performance.getEntriesByType("navigation")[0]?.redirectCount !== 0;
+  if (isSigningIn || !localStorage.getItem("key")) localStorage.setItem("key", location.hash.slice("#key=".length));
   history.replaceState(null, "", location.pathname + location.search);
 }
 

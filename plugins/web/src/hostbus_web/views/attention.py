@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import attrs
 
-from hostbus import ConfigError, HostbusError
+from hostbus import ConfigError, HostbusError, require_session
 from hostbus_approvals import Answer, Request, decide, read_answer, waiting
 from hostbus_bus import OUTCOMES, Record
 
@@ -12,7 +12,7 @@ from ..blocks import Badge, Block, Button, Card, Code, Field, Form, Inline, Link
 from ..console import Console
 from ..pages import Visit
 from . import turns
-from .shown import gist
+from .shown import gist, opening
 
 _SHOWN, _COUNTED = 10, 100
 
@@ -34,10 +34,16 @@ async def waiting_sessions(console: Console) -> set[str]:
     return {session for each in await _requests(console) for session in (each.session, each.root)}
 
 
+def _left_behind(console: Console) -> dict[str, int]:
+    """By session, the jobs that its host left unfinished. A turn that was killed between two calls has none."""
+    sql = "SELECT id FROM sessions WHERE driver IS NOT NULL AND NOT is_alive(driver) ORDER BY number DESC LIMIT ?"
+    killed = [session_id for (session_id,) in console.store.read(sql, _SHOWN)]
+    return dict.fromkeys(killed, 0) | dict(console.ledger.orphaned_sessions(_SHOWN))
+
+
 async def count(console: Console) -> int:
     with suppress(HostbusError):  # The page says what is wrong with the store.
-        unknown, orphaned = console.ledger.unresolved(_COUNTED), console.ledger.orphaned_sessions(_SHOWN)
-        return len(await _requests(console)) + len(unknown) + len(orphaned)
+        return len(await _requests(console)) + len(console.ledger.unresolved(_COUNTED)) + len(_left_behind(console))
     return 0
 
 
@@ -54,7 +60,7 @@ async def cards(console: Console) -> list[Block]:
         *await approvals(console),
         *(_unknown(console, record) for record in unknown[:_SHOWN]),
         *more,
-        *(_interrupted(*each) for each in console.ledger.orphaned_sessions(_SHOWN)),
+        *(_interrupted(console, *each) for each in _left_behind(console).items()),
     ]
 
 
@@ -107,10 +113,13 @@ def _unknown(console: Console, record: Record) -> Card:
     return Card([Badge("unknown"), job, gist(console.ledger.input(record))], blocks, "warn", key=str(record.number))
 
 
-def _interrupted(session_id: str, jobs: int) -> Card:
-    text = f"Its host ended with {jobs} unfinished job{'s' * (jobs > 1)}. Resuming takes up what can be recovered."
+def _interrupted(console: Console, session_id: str, jobs: int) -> Card:
+    session = require_session(console.store, session_id)
+    when = f"with {jobs} unfinished job{'s' * (jobs > 1)}" if jobs else "during a turn"
+    text = f"Its host ended {when}. Resuming takes up what can be recovered."
+    about = Text([opening(console.store, session), "in", Mono(session["workspace"])], quiet=True)
     row = Row([Text(Button("Resume", "sessions/resume", {"id": session_id}, tone="busy")), Text(text, quiet=True)])
-    return Card([Badge("interrupted"), _session_link(session_id)], [row], "warn", key=session_id)
+    return Card([Badge("interrupted"), _session_link(session_id)], [about, row], "warn", key=session_id)
 
 
 async def approve(visit: Visit) -> str:

@@ -13,6 +13,8 @@ from ..pages import Visit
 from .shown import PAGE_CHARACTERS, PAGE_ROWS, bad_exit, duration, gist, pager, result_blocks, value_blocks, whole_text
 
 _TIMELINE_ROWS = 200
+# These repeat a job's output, which a policy for that job's tool would not recognise under their name.
+_RELAYS = ("execution_bus", "job_wait", "job_output", "job_kill")
 # Not the result, which may have many megabytes.
 _COLUMNS = """position, id, parent, tool, key, preset, owner, started, finished, arguments, screened_by,
               octet_length(result) AS size, substr(result, 1, 40) AS head"""
@@ -50,12 +52,15 @@ async def result_of(visit: Visit, session: Row, call: Row) -> Result:
     sql = "SELECT result FROM calls WHERE position = ?"
     result = Result.from_json(loads(visit.store.read(sql, call["position"])[0][0]))
     try:
-        opened = await visit.console.reader(session["id"], call["preset"])
+        opened = await visit.reader(session["id"], call["preset"])
     except HostbusError as error:
         return Result.failure(error.code, error.message)
-    if opened.host.policy.has_screens_beyond(call["screened_by"]):
-        return await opened.host.policy.screen(opened.logged_call(call["id"]), result, call["screened_by"])
-    return result
+    policy = opened.host.policy
+    if set(policy.screens.splitlines()) <= set(call["screened_by"].splitlines()):
+        return result
+    if call["tool"] in _RELAYS:
+        return Result.failure("RESULT_WITHHELD", "A policy was added after this was stored. The job's own page has it.")
+    return await policy.screen(opened.logged_call(call["id"]), result, call["screened_by"])
 
 
 def listing(visit: Visit, session: Row) -> list[Block]:

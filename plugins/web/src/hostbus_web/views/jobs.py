@@ -84,7 +84,7 @@ def _state(job: dict[str, Any]) -> Badge:
     if job["resolution"]:
         return Badge(f"resolved: {job['resolution']['outcome']}")
     if job["orphaned"]:
-        return Badge("orphaned")
+        return Badge("interrupted")
     return Badge("cancelling", "busy") if job["cancel_requested"] and not job["finished_at"] else Badge(job["state"])
 
 
@@ -149,7 +149,7 @@ async def _produced(visit: Visit, session: Row, record: Record) -> list[Block]:
     """Its output and traceback need all of its policies, and its result needs those that were added since."""
     outcome, output, traceback = None, [], []
     try:
-        opened = await visit.console.reader(session["id"], record.preset)
+        opened = await visit.reader(session["id"], record.preset)
         screen = Screen(opened, record, Bus.of(opened.host).handlers.get(record.handler))
         outcome = await screen.outcome() if record.ended else None
         output = await _output(visit, screen, record)

@@ -21,8 +21,6 @@ from ..blocks import (
 )
 from ..pages import Page, Visit
 
-_STARTS_PROGRAMS = "mcp-client"
-
 
 async def view(visit: Visit) -> list[Block]:
     presets = list(known_presets(visit.console.home))
@@ -44,11 +42,12 @@ async def _card(visit: Visit, name: str, title: str, description: str) -> Card:
     try:
         switches = load_preset(name, console.home).settings.plugins
         plugins = [plugin for plugin, settings in switches.items() if settings is not False]
-        tools: Inline = "They are known once its MCP servers start."
-        if _STARTS_PROGRAMS not in plugins:
-            tools = [Badge(tool.name) for tool in (await console.hosts.get(name, console.workspace)).tools]
+        host = await console.hosts.get(name, console.workspace, connect=False)
     except HostbusError as error:
         return Card(heading, [Text(description), Notice(error.message, "bad")])
+    tools: list[Inline] = [Badge(tool.name) for tool in host.tools]
+    if "mcp-client" in plugins and not host.connects:
+        tools.append("and those of its MCP servers")
     facts = Facts({"Tools": tools, "Plugins": ", ".join(plugins)})
     return Card(heading, [Text(description), facts, Text(Button("Start", "create", {"preset": name}, tone="busy"))])
 

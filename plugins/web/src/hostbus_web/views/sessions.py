@@ -4,7 +4,17 @@ from contextlib import suppress
 from sqlite3 import Row
 from typing import Any
 
-from hostbus import ConfigError, Usage, load_preset, require_session, session_summary, session_usage
+from hostbus import (
+    Call,
+    ConfigError,
+    HostbusError,
+    Result,
+    Usage,
+    load_preset,
+    require_session,
+    session_summary,
+    session_usage,
+)
 from hostbus.strict_json import loads
 
 from ..blocks import (
@@ -29,7 +39,7 @@ from ..blocks import (
 )
 from ..pages import Page, Visit
 from . import attention, calls, settings, turns
-from .shown import PAGE_ROWS, gist, one_line, pager, result_blocks, shortened, value_blocks
+from .shown import PAGE_ROWS, gist, one_line, opening, pager, result_blocks, shortened, value_blocks, whole_text
 
 _PAGE_MESSAGES = 40
 _CARD_CHARACTERS, _CARD_BYTES = 3000, 200_000
@@ -55,11 +65,7 @@ async def view(visit: Visit) -> list[Block]:
 
 async def _listing(visit: Visit) -> list[Block]:
     found = visit.store.read(
-        f"""SELECT *, (
-                SELECT substr(data ->> 'text', 1, 300) FROM messages
-                WHERE session = number AND kind = 'prompt' ORDER BY position
-            ) AS opening
-            FROM sessions WHERE number < ? ORDER BY number DESC LIMIT {PAGE_ROWS + 1}""",
+        f"SELECT * FROM sessions WHERE number < ? ORDER BY number DESC LIMIT {PAGE_ROWS + 1}",
         visit.number("before", 2**53),
     )
     waiting = await attention.waiting_sessions(visit.console)
@@ -67,7 +73,7 @@ async def _listing(visit: Visit) -> list[Block]:
         [
             Badge("waiting" if row["id"] in waiting else session_summary(visit.store, row)["state"]),
             Link(row["id"], "sessions", {"id": row["id"]}),
-            row["opening"] and Mono(one_line(row["opening"], 200), clipped=True),
+            opening(visit.store, row),
             None if row["shared"] else one_line(row["preset"], 40),
             Mono(row["workspace"], clipped=True),
             Moment(row["created"]),
@@ -119,11 +125,23 @@ async def _message(visit: Visit, session: Row, row: Row) -> list[Block]:
     data = loads(row["data"])
     if row["kind"] == "prompt":
         return [Message("You", data["text"], row["at"], from_user=True)]
+    if row["kind"] == "notice":
+        data["text"] = await _screened_notice(visit, session, data["text"])
     if row["kind"] != "reply":
         text = Markdown(data["text"]) if row["kind"] == "summary" else Code(data["text"])
         return [Details(_FOLDED.get(row["kind"], row["kind"]), [text], key=str(row["position"]))]
     said = [Message(one_line(data["model"], 60), data["text"], row["at"])] if data["text"].strip() else []
     return [*said, *[await _tool_card(visit, session, use) for use in data["uses"]]]
+
+
+async def _screened_notice(visit: Visit, session: Row, text: str) -> str:
+    """A notice can quote a result, as that of a schedule does."""
+    try:
+        opened = await visit.reader(session["id"])
+    except HostbusError as error:
+        return error.message
+    result = await opened.host.policy.screen(Call("", "notice", frozendict(), opened), Result(text))
+    return result.error.message if result.error else whole_text(result.value)
 
 
 async def _tool_card(visit: Visit, session: Row, use: dict[str, Any]) -> Details:

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
+from sqlite3 import Row
 from typing import Any
 
-from hostbus import Result
+from hostbus import Result, Store
 
 from ..blocks import Badge, Block, Code, Facts, Inline, Link, Mono, Notice, Text, Tone, Values
 
@@ -39,6 +40,14 @@ def gist(arguments: object) -> Inline:
     first = next(iter(arguments.values()))
     text = first if isinstance(first, str) else " ".join(f"{name}={_json(each)}" for name, each in arguments.items())
     return Mono(one_line(text, _GIST_CHARACTERS), clipped=True)
+
+
+def opening(store: Store, session: Row) -> Inline:
+    """The start of a session's first prompt, which is what a person knows it by."""
+    sql = """SELECT substr(data ->> 'text', 1, 300) FROM messages
+             WHERE session = ? AND kind = 'prompt' ORDER BY position LIMIT 1"""
+    found = store.read(sql, session["number"])
+    return Mono(one_line(found[0][0], _GIST_CHARACTERS), clipped=True) if found else None
 
 
 def bad_exit(result: str) -> Badge | None:
