@@ -41,6 +41,8 @@ def play(steps):
                     return "cancelled"
             case [message_id, text]:
                 update("agent_message_chunk", messageId=message_id, content={"type": "text", "text": text})
+            case {"flood": size}:
+                say("x" * size)
             case "environment":
                 say(json.dumps([str(Path.cwd()), dict(os.environ)]))
             case "die":

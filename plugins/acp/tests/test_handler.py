@@ -190,3 +190,11 @@ async def test_the_messages_of_an_agent_do_not_run_together(with_agent):
     chunks = [["1", "Look"], ["1", "ing."], ["2", "Done."]]
 
     assert (await (await with_agent()).call("acp", task(*chunks))).value["text"] == "Looking.\n\nDone."
+
+
+async def test_a_message_past_the_limit_ends_the_connection(with_agent, capsys):
+    session = await with_agent()
+
+    assert len((await session.call("acp", task({"flood": 1 << 20}))).value["text"]) == 1 << 20
+    assert code(await session.call("acp", task({"flood": 65 << 20}))) == "ACP_CONNECTION_LOST"
+    assert "longer than 64 MiB" in capsys.readouterr().err

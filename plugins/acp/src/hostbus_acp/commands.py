@@ -14,6 +14,7 @@ from hostbus.commands.work import model_option
 from hostbus.stdio import claim_standard_streams
 from hostbus.terminal import command, preset_option, signals
 
+from .lines import MAX_LINE_BYTES, BoundedLines
 lazy from .server import AcpServer
 
 
@@ -40,8 +41,8 @@ async def acp(preset: str | None, models: Sequence[str]) -> None:
 
 
 async def _as_streams(incoming: BinaryIO, outgoing: BinaryIO) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_LINE_BYTES)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
     protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())  # For its flow control; nothing is read.
     transport, _ = await loop.connect_write_pipe(lambda: protocol, outgoing)
-    return reader, asyncio.StreamWriter(transport, protocol, None, loop)
+    return BoundedLines(reader), asyncio.StreamWriter(transport, protocol, None, loop)

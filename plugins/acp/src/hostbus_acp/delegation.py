@@ -8,6 +8,7 @@ from typing import Any
 
 import acp
 from acp import schema
+from acp.core import ClientSideConnection
 
 from hostbus import ConfigError, HostbusError, Postponed, describe
 from hostbus_bus import Context, HandlerError, OutcomeUnknown
@@ -15,6 +16,7 @@ from hostbus_mcp_client import expanded
 
 from . import permissions
 from .agents import Agent
+from .lines import MAX_LINE_BYTES, BoundedLines
 from .updates import identity
 
 _STOP_SECONDS = 2  # With the SDK's waits for the process to end, this must fit the bus's grace period.
@@ -45,15 +47,18 @@ async def delegate(ctx: Context, name: str, agent: Agent, prompt: str) -> dict[s
 
 
 async def _start(stack: AsyncExitStack, client: Any, agent: Agent, ctx: Context, stderr: int) -> acp.Agent:
-    connection, _ = await stack.enter_async_context(
-        acp.spawn_agent_process(
-            client,
+    reader, writer, _ = await stack.enter_async_context(
+        acp.spawn_stdio_transport(
             *map(expanded, (agent.command, *agent.args)),
             env={name: expanded(text) for name, text in agent.env.items()},
             cwd=ctx.workspace,
-            transport_kwargs={"stderr": stderr, "shutdown_timeout": _EXIT_SECONDS},
+            stderr=stderr,
+            limit=MAX_LINE_BYTES,
+            shutdown_timeout=_EXIT_SECONDS,
         )
     )
+    connection = ClientSideConnection(client, writer, BoundedLines(reader))
+    stack.push_async_callback(connection.close)
     greeting = await connection.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=identity())
     if greeting.protocol_version != acp.PROTOCOL_VERSION:
         raise ValueError(f"it speaks version {greeting.protocol_version} of ACP, not {acp.PROTOCOL_VERSION}")
