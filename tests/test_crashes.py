@@ -4,7 +4,9 @@ import itertools
 import json
 import resource
 import signal
+import sys
 
+import pexpect
 import pytest
 
 from loopback import Loopback, Use, outputs
@@ -85,6 +87,19 @@ def test_a_handler_that_kills_its_host_every_time_stops_being_recovered(cli):
 
     assert [cli.run(*call).returncode for _ in range(5)] == [KILLED] * 4 + [1]
     assert (len(cli.marks), cli.json("jobs")[0]["state"], open_calls(cli)) == (4, "unknown", [])
+
+
+def test_closing_the_terminal_is_a_shutdown(cli):
+    model = cli.script([("again", {"x": 1, "hold": True})], "done")
+    command = ["-P", "-m", "hostbus", "run", "go", "--session=s", "--preset=trial", f"--model={model}"]
+    terminal = pexpect.spawn(sys.executable, command, cwd=cli.workspace, env=cli.env)
+    cli.wait_for(lambda: cli.marks)
+
+    terminal.ptyproc.fileobj.close()
+
+    assert terminal.wait() == 129
+    cli.go()
+    assert cli.json("resume", "s")["value"] == "done"
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

@@ -20,6 +20,7 @@ lazy from .events import (
     TurnStarted,
 )
 lazy from .excerpts import MAX_SHOWN_BYTES, excerpt
+lazy from .extras import require_extra
 lazy from .host import Host, open_host
 lazy from .jobs import Job
 lazy from .models import (
@@ -110,6 +111,7 @@ __all__ = [
     "open_host",
     "open_store",
     "read_yaml",
+    "require_extra",
     "require_session",
     "session_summary",
     "session_usage",

@@ -21,7 +21,7 @@ def hostbus_lifespan(host: Host) -> AsyncIterator[None]:
     """Set up, `yield` once, and clean up. This one must be an `async def` generator.
 
     Plugins start in the preset's order, after those that they need and before tools are registered. They stop in
-    reverse, while the store is still open.
+    reverse, while the store is still open. If `host.connects` is false, start and reach no server.
     """
 
 

@@ -122,7 +122,12 @@ def _blocking(body: Body) -> Callable[..., None]:
         loop = asyncio.new_event_loop()
         task = loop.create_task(_reporting(body(**arguments), arguments.get("as_json", False)))
 
+        terminals = [stream for stream in (1, 2) if os.isatty(stream)]
+
         def on_signal(number: int, _: object) -> None:
+            for stream in terminals:
+                if not os.isatty(stream):  # It has been closed, and a write would fail the shutdown.
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             if number == signal.SIGINT:
                 if heard.received == number or heard.unheard:  # A second Ctrl-C. To the store this is only a crash.
                     os._exit(128 + number)

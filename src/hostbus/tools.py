@@ -94,7 +94,9 @@ class Toolbox:
     def add(self, new: Tool) -> Callable[[], None]:
         """Check and add a tool. The function returned removes it, and may be called again."""
         if not isinstance(new, Tool):
-            raise ConfigError(f"{getattr(new, '__name__', new)!r} is not a tool; decorate it with @hostbus.tool")
+            name = getattr(new, "__name__", getattr(new, "name", new))
+            advice = "decorate it with @hostbus.tool, or return a handler from hostbus_register_handlers"
+            raise ConfigError(f"{name!r} is not a tool; {advice}")
         if not is_id(new.name):
             raise ConfigError(f"the tool name {new.name!r} is not {ID_RULE}")
         if new.name in self._registered:

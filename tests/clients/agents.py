@@ -4,10 +4,12 @@ import fcntl
 import json
 import multiprocessing
 import os
+import re
 import signal
 import socket
 import struct
 import subprocess
+import tomllib
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +18,7 @@ import attrs
 
 from loopback import KEY, Loopback, Raw, Use, chat_events, failure, message_events
 
+_MANUAL = Path(__file__).parents[2] / "docs" / "mcp.md"
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
@@ -167,8 +170,8 @@ class Codex(Agent):
             "sandbox_mode": "workspace-write",
         }
         if self.server:
-            server = {"command": self.server[0], "args": self.server[1:], "required": True}
-            server |= {"default_tools_approval_mode": "approve"}
+            server = {"command": self.server[0], "args": self.server[1:]}
+            server |= tomllib.loads(re.search(r"(?s)```toml\n(.*?)```", _MANUAL.read_text())[1])
             server |= {"tool_timeout_sec": self.timeout} if self.timeout else {}
             settings |= {f"mcp_servers.hostbus.{name}": value for name, value in server.items()}
         options = [f"--config={name}={json.dumps(value)}" for name, value in settings.items()]

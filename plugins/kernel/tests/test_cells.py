@@ -200,6 +200,6 @@ def test_the_libraries_are_not_imported_until_a_cell_runs(tmp_path, hostbus_home
 
 async def test_a_missing_library_stops_the_preset_with_the_remedy(opened, monkeypatch):
     monkeypatch.setitem(sys.modules, "ipykernel", None)
-    with pytest.raises(hostbus.ConfigError, match=r'needs ipykernel; run `pip install "\.\[kernel\]"`'):
+    with pytest.raises(hostbus.ConfigError, match=r'ipykernel is not installed.* uv tool install "\.\[kernel\]"'):
         async with opened():
             pass

@@ -12,6 +12,7 @@ from .. import database
 from ..convert import Location
 from ..entry_points import installed
 from ..errors import ConfigError, HostbusError
+from ..extras import INSTALL_THE_EXTRA
 from ..host import open_host
 from ..plugins import GROUP, import_plugin, load_plugins
 from ..presets import DEFAULT_PRESET, known_presets, load_preset
@@ -185,7 +186,7 @@ async def doctor(preset: str | None) -> int:
 
 def _lacks_only_an_extra(findings: list[str]) -> bool:
     """A plain install is sound, although a preset that nobody has asked for needs more."""
-    return all('pip install ".[' in finding for finding in findings)
+    return all(INSTALL_THE_EXTRA in finding for finding in findings)
 
 
 async def _check_store(home: Path) -> None:

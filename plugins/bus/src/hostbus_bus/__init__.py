@@ -6,12 +6,13 @@ from .events import Event
 from .handlers import Handler, HandlerError, OutcomeUnknown, Output, Step, handler
 from .plugin import BusPlugin
 from .records import Record
-from .screen import Screen
+from .screen import RELAYS, Screen
 from .submission import Submission, submit
 lazy from .ledger import OUTCOMES, STATES, Ledger
 
 __all__ = [
     "OUTCOMES",
+    "RELAYS",
     "STATES",
     "BlockingContext",
     "Bus",

@@ -9,6 +9,8 @@ from .handlers import Handler, Output
 from .protocol import work_of
 from .records import Record
 
+# These repeat a job's output, which a policy for that job's tool would not recognise under their names.
+RELAYS = ("execution_bus", "job_wait", "job_output", "job_kill")
 _PAST_THE_END = 2**53
 
 

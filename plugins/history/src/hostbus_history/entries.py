@@ -8,10 +8,9 @@ import attrs
 
 from hostbus import Call, Host, HostbusError, Result, Session, iso_time
 from hostbus.strict_json import dumps, loads
+from hostbus_bus import RELAYS
 
 TOOL = "history"
-# These pass on another call's output, which a policy for that call would not recognise under their name.
-_CARRIERS = ("execution_bus", "job_wait", "job_output", "job_kill")
 _UNSEEN = "[Withheld: it repeats output that a policy which is on now has not seen.]"
 
 # The host of a preset, by its name. It raises `HostbusError` if that cannot load.
@@ -112,7 +111,7 @@ async def _screened(readers: Sequence[Session], row: sqlite3.Row, text: str) -> 
     if newer := [each for each in readers if set(each.host.policy.screens.split("\n")) - set(seen_by.split("\n"))]:
         if row["kind"] == "summary":
             return _UNSEEN
-        if row["tool"] in _CARRIERS:
+        if row["tool"] in RELAYS:
             text = call_text(row, Result(_UNSEEN))
         elif result := _stored_result(row):
             for each in newer:

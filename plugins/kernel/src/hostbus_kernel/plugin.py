@@ -2,12 +2,23 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import attrs
 
-from hostbus import Ask, Bounds, Call, ConfigError, Deny, Host, Image, Session, Tool, TurnFinished, hookimpl
+from hostbus import (
+    Ask,
+    Bounds,
+    Call,
+    Deny,
+    Host,
+    Image,
+    Session,
+    Tool,
+    TurnFinished,
+    hookimpl,
+    require_extra,
+)
 from hostbus_bus import Context, Handler, Output, handler
 from hostbus_sandbox import sandbox_of
 
@@ -16,7 +27,7 @@ from .completion import llm_completion
 from .interpreter import find_python
 from .manuals import manual
 from .notebook import Notebook
-from .settings import INSTALL, TOOL_NAME, Settings
+from .settings import TOOL_NAME, Settings
 
 _DESCRIPTION = """\
 Run a cell in this session's IPython kernel, and return its output (stdout and stderr together) and its value (the \
@@ -41,9 +52,7 @@ class Kernel(Settings):
 
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
-        needed = ("jupyter_client", *(() if self.python else ("ipykernel", "cloudpickle")))
-        if missing := [name for name in needed if find_spec(name) is None]:
-            raise ConfigError(f"it needs {' and '.join(missing)}; {INSTALL}")
+        require_extra("kernel", "jupyter_client", *(() if self.python else ("ipykernel", "cloudpickle")))
         yield
         # The bus has stopped the cells by now.
         await asyncio.gather(*(notebook.close() for notebook in self._notebooks.values()))

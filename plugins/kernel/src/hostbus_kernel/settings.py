@@ -7,7 +7,6 @@ import attrs
 from hostbus import Bounds
 
 TOOL_NAME = "eval"
-INSTALL = 'run `pip install ".[kernel]"` in a clone of hostbus'
 
 
 @attrs.define(kw_only=True, eq=False)

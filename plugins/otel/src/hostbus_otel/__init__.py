@@ -4,7 +4,9 @@ from collections.abc import AsyncIterator
 
 import attrs
 
-from hostbus import ConfigError, Host, hookimpl, in_thread
+from hostbus import Host, hookimpl, in_thread, require_extra
+
+lazy from .spans import Spans, tracer_provider
 
 __all__ = ["Otel"]
 
@@ -15,10 +17,7 @@ class Otel:
 
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
-        try:
-            from .spans import Spans, tracer_provider
-        except ImportError as error:
-            raise ConfigError(f'{error}. Install the extra: pip install ".[otel]" in a clone of hostbus') from error
+        require_extra("otel", "opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
         provider, finish = tracer_provider()
         async with host.observe(Spans(provider.get_tracer("hostbus")).hear):
             yield

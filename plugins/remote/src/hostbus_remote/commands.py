@@ -8,10 +8,9 @@ from pathlib import Path
 
 import click
 
-from hostbus import ConfigError
+from hostbus import ConfigError, require_extra
 from hostbus.terminal import command, json_option, print_json, print_table, say
 
-from .extra import require_temporal
 from .settings import NODE_RULE, is_node_name
 lazy from .link import Link
 lazy from .worker import serve
@@ -33,7 +32,7 @@ async def worker(node: str, roots: Sequence[Path], preset: str) -> None:
 
     It dials out to Temporal, at TEMPORAL_ADDRESS. Whoever can use that namespace can run what the preset allows.
     """
-    require_temporal()
+    require_extra("remote", "temporalio")
     if not is_node_name(node):
         raise ConfigError(f"A node's name is {NODE_RULE}, unlike {node!r}.")
     with suppress(CancelledError):  # A signal is how a worker is meant to end.
@@ -44,7 +43,7 @@ async def worker(node: str, roots: Sequence[Path], preset: str) -> None:
 @json_option
 async def nodes(as_json: bool) -> None:
     """List the workers that are online, with their handlers and load."""
-    require_temporal()
+    require_extra("remote", "temporalio")
     online = await Link().online()
     if as_json:
         return print_json(online)

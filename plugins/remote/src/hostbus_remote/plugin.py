@@ -6,12 +6,11 @@ from typing import Any
 
 import attrs
 
-from hostbus import ConfigError, Host, HostbusError, Job, Session, Tool, hookimpl, suggest, tool
+from hostbus import ConfigError, Host, HostbusError, Job, Session, Tool, hookimpl, require_extra, suggest, tool
 from hostbus_bus import Bus
 lazy from hostbus_web import Page
 
 from . import hookspecs, records
-from .extra import require_temporal
 from .routing import routed
 from .settings import NODE_RULE, Settings, is_node_name
 lazy from .dispatch import Dispatcher
@@ -38,7 +37,7 @@ class Remote(Settings):
 
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
-        require_temporal()
+        require_extra("remote", "temporalio")
         for node in self.known_nodes:
             if not is_node_name(node):
                 raise ConfigError(f"a node's name is {NODE_RULE}, unlike {node!r}")

@@ -4,6 +4,7 @@ from typing import Any
 
 from hostbus import Answer, Session, Store, excerpt, iso_time, require_session
 from hostbus.strict_json import loads
+from hostbus_bus import RELAYS
 
 from . import reports
 from .records import Agent, Job
@@ -15,7 +16,6 @@ _CALL_OF_OUTPUT = """
     SELECT value ->> 'call_id' FROM messages, json_each(data, '$.uses')
     WHERE session = ? AND position < ? AND kind = 'reply' AND value ->> 'label' = ? ORDER BY position DESC LIMIT 1
 """
-_RELAYS = ("execution_bus", "job_wait", "job_output", "job_kill")  # They repeat other calls' output.
 
 
 def length(store: Store, agent: Agent) -> int:
@@ -50,7 +50,7 @@ async def _output(child: Session, position: int, data: dict[str, Any]) -> str:
         for (call_id,) in child.host.store.read(_CALL_OF_OUTPUT, child.number, position, data["label"]):
             logged, result = child.log.call(call_id), child.log.result(call_id)
             if logged and result and not set(policy.screens.splitlines()) <= set(logged["screened_by"].splitlines()):
-                if logged["tool"] in _RELAYS:
+                if logged["tool"] in RELAYS:
                     return "[Withheld: this was stored before a post-execute policy was switched on.]"
                 result = await policy.screen(child.logged_call(call_id), result, logged["screened_by"])
                 return excerpt(result, call_id, can_read_on=False)

@@ -3,18 +3,15 @@
 import asyncio
 import logging
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from hostbus import ConfigError, home_folder
+from hostbus import home_folder, require_extra
 from hostbus.terminal import command, json_option, preset_option, print_json, say
 
 lazy from .console import open_console
 lazy from .server import served
-
-_EXTRA = ("jinja2", "markdown_it", "python_multipart", "sse_starlette")
 
 
 @command()
@@ -27,11 +24,7 @@ async def web(port: int, preset: str | None, as_json: bool) -> None:
     The preset, by default `assistant`, supplies the plugins' pages and the console's settings. New sessions work in
     the current folder.
     """
-    if absent := [name for name in _EXTRA if find_spec(name) is None]:
-        raise ConfigError(
-            f'{absent[0]} is not installed. In a clone of hostbus, run: uv tool install ".[web]" '
-            '(or, in a virtual environment: pip install ".[web]")'
-        )
+    require_extra("web", "jinja2", "markdown_it", "python_multipart", "sse_starlette")
     logging.getLogger("hostbus").addHandler(logging.StreamHandler())
     async with open_console(preset, home_folder(), Path.cwd()) as console, served(console, port) as address:
         for fault in console.faults.values():

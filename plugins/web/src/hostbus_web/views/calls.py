@@ -7,14 +7,13 @@ from sqlite3 import Row
 
 from hostbus import ConfigError, HostbusError, Result, Store
 from hostbus.strict_json import loads
+from hostbus_bus import RELAYS
 
 from ..blocks import Badge, Block, Code, Facts, Heading, Inline, Link, Moment, Section, Span, Table, Text
 from ..pages import Visit
 from .shown import PAGE_CHARACTERS, PAGE_ROWS, bad_exit, duration, gist, pager, result_blocks, value_blocks, whole_text
 
 _TIMELINE_ROWS = 200
-# These repeat a job's output, which a policy for that job's tool would not recognise under their name.
-_RELAYS = ("execution_bus", "job_wait", "job_output", "job_kill")
 # Not the result, which may have many megabytes.
 _COLUMNS = """position, id, parent, tool, key, preset, owner, started, finished, arguments, screened_by,
               octet_length(result) AS size, substr(result, 1, 40) AS head"""
@@ -58,7 +57,7 @@ async def result_of(visit: Visit, session: Row, call: Row) -> Result:
     policy = opened.host.policy
     if set(policy.screens.splitlines()) <= set(call["screened_by"].splitlines()):
         return result
-    if call["tool"] in _RELAYS:
+    if call["tool"] in RELAYS:
         return Result.failure("RESULT_WITHHELD", "A policy was added after this was stored. The job's own page has it.")
     return await policy.screen(opened.logged_call(call["id"]), result, call["screened_by"])
 
