@@ -1,5 +1,7 @@
+import ast
 import asyncio
 import types
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
@@ -153,3 +155,13 @@ def test_a_plugin_that_cannot_be_imported_stops_only_its_own_preset(cli):
     assert cli.run("presets").returncode == cli.run("call", "mark", "x=1").returncode == 0
     doctor = cli.run("doctor", "--preset", "trial")
     assert (doctor.returncode, "PROBLEM  plugin broken" in doctor.stdout) == (1, True)
+
+
+def test_no_package_has_a_name_that_importing_its_submodule_would_replace():
+    root = Path(__file__).parents[1]
+    for path in [*root.glob("src/**/__init__.py"), *root.glob("plugins/*/src/**/__init__.py")]:
+        imports = [
+            node for node in ast.parse(path.read_text()).body if isinstance(node, ast.ImportFrom) and node.module
+        ]
+        names = {alias.asname or alias.name for node in imports for alias in node.names}
+        assert names & {module.stem for module in path.parent.glob("*.py")} == set(), path

@@ -55,9 +55,9 @@ def caller(server, no_temporal_settings, open_session, monkeypatch):
     monkeypatch.syspath_prepend(SITE)
     import remote_trial
 
-    async def open_one(*, plugins=frozendict(), session=None, **remote):
+    async def open_one(*, plugins=frozendict(), extras=(), session=None, **remote):
         settings = preset(remote=remote or True, **plugins)
         del settings["plugins"]["remote-trial"]
-        return await open_session(settings, plugins=[remote_trial], session=session)
+        return await open_session(settings, plugins=[remote_trial, *extras], session=session)
 
     return open_one

@@ -1,6 +1,7 @@
 import hashlib
 import os
 import types
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -224,12 +225,11 @@ def test_a_pattern_with_a_slash_starts_at_the_root(below):
 
 @pytest.mark.parametrize("end", ["worker", "caller"])
 async def test_a_file_that_post_execute_would_change_does_not_come_back(end, big, server, machine, caller, tmp_path):
-    screen = {"remote-screen": True}
     if end == "worker":
-        machine(server.address, **screen).serve("screened").wait_until_serving()
+        machine(server.address, **{"remote-screen": True}).serve("screened").wait_until_serving()
         session = await caller(routes={"bash": "screened"})
     else:
-        session = await caller(routes=ROUTES, plugins=screen)
+        session = await caller(routes=ROUTES, extras=[import_module("remote_screen")])
     across = f"{{ head -c {CHUNK_BYTES - 3} /dev/zero; echo hunter2; }} > across"
     command = f"echo fine > fine; echo hunter2 > changed; echo classified > denied; {across}"
 

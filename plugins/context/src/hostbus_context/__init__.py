@@ -7,7 +7,7 @@ import attrs
 from hostbus import Bounds, Model, ModelRequest, Session, Summary, hookimpl
 
 lazy from .compaction import compact
-lazy from .instructions import instructions
+lazy from .instructions import read_instructions
 
 __all__ = ["Context"]
 
@@ -21,7 +21,7 @@ class Context:
 
     @hookimpl
     def hostbus_prompt(self, session: Session) -> str:
-        found = instructions(session) if self.agents_md else []
+        found = read_instructions(session) if self.agents_md else []
         return "\n\n".join([f"The workspace is {session.workspace}.", *found])
 
     @hookimpl

@@ -10,7 +10,7 @@ FILE_NAME = "AGENTS.md"
 MAX_BYTES = 256 << 10
 
 
-def instructions(session: Session) -> list[str]:
+def read_instructions(session: Session) -> list[str]:
     """The user's own, then the project's from its root down to the workspace, so that the nearest comes last."""
     workspace = session.workspace
     root = next((folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists()), workspace)
