@@ -8,6 +8,8 @@ import pytest
 from hostbus import ConfigError
 from hostbus.testing import require_program
 lazy from hostbus_remote.connection import configuration
+lazy from hostbus_remote.link import Link
+lazy from hostbus_remote.messages import ROSTER_QUEUE
 
 from .machines import answer_of
 from .temporal_server import Server
@@ -81,3 +83,26 @@ def test_a_server_without_standalone_activities_is_not_taken_for_an_absent_worke
 
     assert error["code"] == "TEMPORAL_UNAVAILABLE"
     assert "standalone" in error["message"].lower()
+
+
+async def test_every_worker_is_listed_whichever_partition_it_polls(
+    installed, no_temporal_settings, tmp_path, monkeypatch
+):
+    from temporalio.api.taskqueue.v1 import TaskQueue
+    from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+    from temporalio.client import Client
+
+    names = [f"n/{number:02}" for number in range(20)]
+    with Server(tmp_path) as server:
+        monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+        poll = (await Client.connect(server.address)).workflow_service.poll_activity_task_queue
+        place = {"namespace": "default", "task_queue": TaskQueue(name=ROSTER_QUEUE)}
+        polls = [asyncio.create_task(poll(PollActivityTaskQueueRequest(identity=name, **place))) for name in names]
+        link = Link()
+        try:
+            async with asyncio.timeout(20):
+                while await link.workers() != names:
+                    await asyncio.sleep(0.1)
+        finally:
+            for each in polls:
+                each.cancel()

@@ -8,9 +8,9 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, DescribeTaskQueueResponse
 from temporalio.client import ActivityFailureError, Client
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import TimeoutError as ActivityTimeout
@@ -55,16 +55,21 @@ class Link:
     async def workers(self) -> list[str]:
         """Those that Temporal has seen in the last few minutes."""
         client = await self._connected()
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace,
-            task_queue=TaskQueue(name=messages.ROSTER_QUEUE),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
+        kind, queue = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY, TaskQueue(name=messages.ROSTER_QUEUE)
+
+        async def describe(**options: Any) -> DescribeTaskQueueResponse:
+            request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, **options)
+            return await client.workflow_service.describe_task_queue(request, timeout=timedelta(seconds=10))
+
         try:
-            found = await client.workflow_service.describe_task_queue(request, timeout=timedelta(seconds=10))
+            pollers = list((await describe(task_queue_type=kind)).pollers)
         except RPCError as error:
             raise Unreachable(str(error)) from error
-        return sorted({poller.identity for poller in found.pollers})
+        with suppress(RPCError):  # That was one partition of the queue. This mode has all, but Temporal deprecates it.
+            mode = DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED
+            found = await describe(api_mode=mode, task_queue_types=[kind], report_pollers=True)
+            pollers += [each for version in found.versions_info.values() for each in version.types_info[kind].pollers]
+        return sorted({poller.identity for poller in pollers})
 
     async def statuses(self, workers: list[str], *, limit: float | None, stragglers: float) -> list[Status]:
         """Of the *workers* that answer within *limit*. Once one has, the others get *stragglers* more seconds."""
