@@ -11,8 +11,9 @@ def draw(ratios: list[tuple[Row, float]], path: Path) -> None:
     figure = Figure(figsize=(8, 0.42 * len(ratios) + 1), layout="constrained")
     axes = figure.subplots()
     labels = [f"{row.work}, beside {row.peer}".replace("`", "") for row, _ in ratios]
-    bars = axes.barh(labels, [1 / ratio - 1 for _, ratio in ratios], left=1, height=0.6, color="#4c8dc9")
-    axes.bar_label(bars, [f"{1 / ratio:.3g}×" for _, ratio in ratios], padding=4)
+    axes.barh(labels, [1 / ratio - 1 for _, ratio in ratios], left=1, height=0.6, color="#4c8dc9")
+    for label, (row, ratio) in zip(labels, ratios, strict=True):
+        axes.text(1.1 * max(1, 1 / ratio, 1 / (row.limit or 1)), label, f"{1 / ratio:.3g}×", va="center")
     axes.scatter([1 / (row.limit or 1) for row, _ in ratios], labels, marker="|", s=350, color="black", label="target")
     axes.set(xscale="log", xlim=(0.4, 100), xlabel="Times better than the peer")
     axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])

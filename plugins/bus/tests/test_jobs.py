@@ -6,7 +6,7 @@ import pytest
 
 import hostbus
 from hostbus.testing import eventually
-from hostbus_bus import Bus, Context, Output, handler, submit
+from hostbus_bus import Bus, Context, Ledger, Output, handler, submit
 from hostbus_script import ScriptedModel, use
 from kit import Gates, ask, bus_preset, code, message, plugin, request, send
 
@@ -195,3 +195,13 @@ async def test_a_caller_with_little_time_gets_the_job_id_and_identical_calls_sha
         result = await session.call("gated", arguments, key=key, wait=30)
         assert (exists, result.replayed, result.job_id, len(gates.started)) == (False, False, None, runs)
     assert bus.pending(session) == []
+
+
+@pytest.mark.parametrize("large_from", [1, 100])
+async def test_a_sessions_newest_jobs_are_listed_whatever_its_size(open_session, monkeypatch, large_from):
+    monkeypatch.setattr("hostbus_bus.ledger._LARGE_SESSION", large_from)
+    ours, other = await open_session("xiaohe", session="ours"), await open_session("xiaohe", session="other")
+    for session, key in ((ours, "c"), (ours, "b"), (other, "x"), (ours, "a"), (other, "y")):
+        await session.call("test", {"delayMs": 0, "fail": False}, key=key)
+
+    assert [record.id for record in Ledger(ours.host.store).newest(2, session_id="ours")] == ["a", "b"]

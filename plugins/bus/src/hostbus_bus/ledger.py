@@ -17,6 +17,7 @@ from .records import Record
 
 STATES = ("queued", "running", "succeeded", "failed", "cancelled", "unknown")
 OUTCOMES = ("succeeded", "failed", "cancelled")
+_LARGE_SESSION = 20_000
 _ENDED_BADLY = "state IN ('failed', 'cancelled', 'unknown')"  # As the index has it.
 
 type SessionOpener = Callable[[Row, str], AbstractAsyncContextManager[Session]]
@@ -51,7 +52,11 @@ class Ledger:
         elif state and state != "succeeded":
             conditions.append(_ENDED_BADLY)
         session = session_id and require_session(self._store, session_id)["number"]
-        filters = {"state = ?": state, "session = ?": session, "handler = ?": handler, "number < ?": before}
+        # The index on a session's ids has to be sorted whole. For a large session, walking from the newest is quicker.
+        probe = "SELECT 1 FROM bus_requests WHERE session = ? LIMIT 1 OFFSET ?"
+        is_large = session and state in (None, "", "succeeded") and self._store.read(probe, session, _LARGE_SESSION)
+        of_session = "+session = ?" if is_large else "session = ?"
+        filters = {"state = ?": state, of_session: session, "handler = ?": handler, "number < ?": before}
         given = {condition: value for condition, value in filters.items() if value}
         return self._newest(f"{source} WHERE {' AND '.join([*conditions, *given])}", *given.values(), limit)
 
