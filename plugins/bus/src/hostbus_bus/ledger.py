@@ -18,6 +18,7 @@ from .records import Record
 STATES = ("queued", "running", "succeeded", "failed", "cancelled", "unknown")
 OUTCOMES = ("succeeded", "failed", "cancelled")
 _LARGE_SESSION = 20_000
+_NTH_OF_SESSION = "SELECT 1 FROM bus_requests WHERE session = ? LIMIT 1 OFFSET ?"
 _ENDED_BADLY = "state IN ('failed', 'cancelled', 'unknown')"  # As the index has it.
 
 type SessionOpener = Callable[[Row, str], AbstractAsyncContextManager[Session]]
@@ -45,17 +46,15 @@ class Ledger:
         before: int | None = None,
     ) -> list[Record]:
         """Newest first. *before* is the `number` of the last record of the previous page."""
-        source, conditions = "bus_requests", ["1"]
+        session = session_id and require_session(self._store, session_id)["number"]
+        source, conditions, of_session = "bus_requests", ["1"], "session = ?"
         if state in ("queued", "running"):
             source += " INDEXED BY bus_pending"
             conditions.append("NOT delivered")
         elif state and state != "succeeded":
             conditions.append(_ENDED_BADLY)
-        session = session_id and require_session(self._store, session_id)["number"]
-        # The index on a session's ids has to be sorted whole. For a large session, walking from the newest is quicker.
-        probe = "SELECT 1 FROM bus_requests WHERE session = ? LIMIT 1 OFFSET ?"
-        is_large = session and state in (None, "", "succeeded") and self._store.read(probe, session, _LARGE_SESSION)
-        of_session = "+session = ?" if is_large else "session = ?"
+        elif session and self._store.read(_NTH_OF_SESSION, session, _LARGE_SESSION):
+            of_session = "+session = ?"  # Walk from the newest: the index on its ids would have to be sorted whole.
         filters = {"state = ?": state, of_session: session, "handler = ?": handler, "number < ?": before}
         given = {condition: value for condition, value in filters.items() if value}
         return self._newest(f"{source} WHERE {' AND '.join([*conditions, *given])}", *given.values(), limit)
