@@ -89,6 +89,7 @@ def test_a_handler_that_kills_its_host_every_time_stops_being_recovered(cli):
     assert (len(cli.marks), cli.json("jobs")[0]["state"], open_calls(cli)) == (4, "unknown", [])
 
 
+@pytest.mark.filterwarnings("ignore:.*use of forkpty:DeprecationWarning")
 def test_closing_the_terminal_is_a_shutdown(cli):
     model = cli.script([("again", {"x": 1, "hold": True})], "done")
     command = ["-P", "-m", "hostbus", "run", "go", "--session=s", "--preset=trial", f"--model={model}"]
