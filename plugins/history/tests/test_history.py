@@ -299,6 +299,63 @@ async def test_a_policy_that_is_switched_on_later_holds_for_hits_and_pages(open_
     assert "hunter2" not in await ask(session, session="old") + await ask(session)
 
 
+def install_redactor(folder, monkeypatch):
+    """The plugin `history-redact`, for processes that are started from now on."""
+    (about := folder / "history_redact-0.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: history-redact\nVersion: 0\n")
+    (about / "entry_points.txt").write_text("[hostbus]\nhistory-redact = history_redact\n")
+    (folder / "history_redact.py").write_text(
+        "import hostbus\n"
+        "@hostbus.hookimpl\n"
+        "def hostbus_post_execute(call, result):\n"
+        "    return hostbus.Result(result.value.replace('hunter2', '***')) if call.tool == 'read' else None\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+
+
+@pytest.mark.parametrize("session", [("--session", "old"), ()], ids=["named", "the workspace's own"])
+def test_the_tool_screens_with_the_preset_that_a_call_was_made_under(
+    run_hostbus, hostbus_home, tmp_path, monkeypatch, session
+):
+    def search(query):
+        return run_hostbus("call", "history", f"query={query}", "--preset", reader).stdout
+
+    install_redactor(hostbus_home, monkeypatch)
+    (reader := hostbus_home / "reader.yaml").write_text(json.dumps(ON))
+    (theirs := hostbus_home / "theirs.yaml").write_text("extends: coding")
+    (tmp_path / "vault").write_text("key hunter2")
+    run_hostbus("call", "read", "file_path=vault", "--preset", theirs, *session)
+    assert "key hunter2" in search("key")
+
+    theirs.write_text("{extends: coding, plugins: {history-redact: true}}")
+    assert "key ***" in search("key")
+    assert NOTHING in search("hunter2")
+    for unusable in ("plugins: {absent: true}", "{store: memory, plugins: {history-redact: true}}"):
+        theirs.write_text(unusable)
+        assert NOTHING in search("hunter2")
+
+
+def test_a_summary_of_calls_under_several_presets_has_passed_them_all(run_hostbus, hostbus_home, tmp_path, monkeypatch):
+    install_redactor(hostbus_home, monkeypatch)
+    (theirs := hostbus_home / "theirs.yaml").write_text("{extends: coding, plugins: {history-redact: true}}")
+    (script := hostbus_home / "script.json").write_text('[{"text": "A file was read."}]')
+    (tmp_path / "vault").write_text("key hunter2")
+    run_hostbus("call", "read", "file_path=vault", "--preset", theirs)
+    name = run_hostbus("history").stdout.split()[0]
+
+    assert "A file was read." in run_hostbus("history", "summarize", name, "--model", f"script:{script}").stdout
+
+
+async def test_the_tool_loads_no_preset_that_a_model_could_have_written(open_session, tmp_path):
+    (preset := tmp_path / "hostbus.yaml").write_text(json.dumps({"plugins": {"bus": True, "history": True}}))
+    old = await open_session(preset, plugins=[ECHO], session="old")
+    await old.call("echo", {"text": "nolem"})
+
+    assert "melon" in await ask(old, session="old")
+    shown = await ask(await open_session(ON), session="old")
+    assert ("is in the workspace" in shown, "melon" in shown) == (True, False)
+
+
 async def test_a_policy_sees_an_entry_before_it_is_cut(open_session):
     session = await open_session(ON, plugins=[redacting("hunter2", "history")], session="s")
     await said(session, "x" * 39_916 + "hunter2" + "x" * 10)

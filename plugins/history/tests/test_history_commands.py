@@ -7,7 +7,7 @@ import pytest
 
 from hostbus import ModelError, Reply
 from hostbus_history.archive import Archive
-from hostbus_history.summaries import summarise
+from hostbus_history.summaries import write_summaries
 from hostbus_script import ScriptedModel
 from kit import plugin
 
@@ -42,7 +42,7 @@ def test_bad_input_is_a_usage_error(run_hostbus, words):
 
 async def summarised(session, *steps, again=False):
     models = [ScriptedModel([step]) for step in steps]
-    made = await summarise(await Archive.open(session.host, session.workspace), session, models, again=again)
+    made = await write_summaries(await Archive.open(session.host, session.workspace), session, models, again=again)
     return made, [request.messages[0].text for request in models[-1].requests]
 
 
@@ -78,7 +78,8 @@ async def test_a_long_session_goes_on_after_a_failure_and_can_be_summarised_agai
 
     assert (made, re.findall(r"p(\d+) ", transcript)) == (1, [str(number) for number in range(9, 15)])
     assert (await summarised(session, "anew", again=True))[0] == 2
-    assert [each.text for each in await Archive(session.host, session.workspace).summaries(session)] == ["anew"] * 2
+    archive = await Archive.open(session.host, session.workspace)
+    assert [each.text for each in await archive.summaries(session)] == ["anew"] * 2
 
 
 async def test_a_summary_is_withheld_from_a_policy_that_did_not_see_its_sources(open_session):

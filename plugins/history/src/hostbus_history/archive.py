@@ -9,12 +9,13 @@ from typing import Any
 
 import attrs
 
-from hostbus import Host, HostbusError, Session, ToolError, in_thread, iso_time
+from hostbus import Host, Session, ToolError, in_thread, iso_time
 from hostbus.strict_json import well_formed
 
-from .entries import Entry, HostOf, show
+from .entries import Entry
 from .index import catch_up
 from .periods import ALWAYS, Period
+from .screening import HostOf, Screen
 from .words import Query
 
 HITS = 10
@@ -60,38 +61,17 @@ class Page[T]:
     next: dict[str, int] | None = None
 
 
-def _asked_once(host_of: HostOf) -> HostOf:
-    """Also for a preset that fails to load, which a search could otherwise try a thousand times."""
-    answers: dict[str, Host | HostbusError] = {}
-
-    async def remembered(preset: str) -> Host:
-        if preset not in answers:
-            try:
-                answers[preset] = await host_of(preset)
-            except HostbusError as error:
-                answers[preset] = error
-        if isinstance(answer := answers[preset], HostbusError):
-            raise HostbusError(answer.code, f"Withheld, as the policies of its preset cannot be asked: {answer}")
-        return answer
-
-    return remembered
-
-
 @attrs.frozen
 class Archive:
     host: Host
     workspace: Path
-    _host_of: HostOf | None = None
+    screen: Screen
 
     @classmethod
     async def open(cls, host: Host, workspace: Path, host_of: HostOf | None = None) -> Archive:
         """With *host_of*, each entry passes the policies of its own preset as well as those of *host*."""
         await catch_up(host.store)
-        return cls(host, workspace, host_of and _asked_once(host_of))
-
-    @property
-    def _may_screen(self) -> bool:
-        return bool(self._host_of or self.host.policy.screens)
+        return cls(host, workspace, Screen(host, host_of))
 
     def session(self, session_id: str) -> Session:
         """Another workspace's session gets the same answer as one that does not exist."""
@@ -108,7 +88,7 @@ class Archive:
         """The most recently used first."""
         rows, listed = self.host.store.read(_SESSIONS, self._folder, *during, SESSIONS + 1, offset), []
         for name, last, opening in rows[:SESSIONS]:
-            if shown := await show(self.host, opening, self._host_of):
+            if shown := await self.screen.show(opening):
                 text = " ".join(shown[0].text[: _OPENING * 10].split())
                 text = text[:_OPENING] + "…" * (len(text) > _OPENING)
                 listed.append(Listed(session=name, last_at=iso_time(last), opening=text))
@@ -128,7 +108,7 @@ class Archive:
             only=self.session(only).number if only else None,
             asker=asker,
             in_mind_since=self.host.store.read(compacted, asker)[0][0],
-            limit=MAX_HITS if self._may_screen else min(MAX_HITS, offset + HITS + 1),
+            limit=MAX_HITS,
         )
         following = None
         async with aclosing(self._still_matching(candidates, query, offset)) as matching:
@@ -155,10 +135,8 @@ class Archive:
 
     async def _still_matching(self, candidates: list[int], query: Query, skip: int) -> AsyncGenerator[Entry]:
         """A hit on words that a policy takes out is dropped and not counted, or it would confirm a guess at them."""
-        if not self._may_screen:
-            candidates, skip = candidates[skip:], 0
         for candidate in candidates:
-            if not (shown := await show(self.host, candidate, self._host_of)):
+            if not (shown := await self.screen.show(candidate)):
                 continue
             entry, changed = shown
             if changed and not await in_thread(partial(query.matches, entry.text)):
@@ -196,11 +174,11 @@ class Archive:
             place = max(place, tuple(found[0]))
         while rows := store.read(_IN_ORDER, session.number, *place, during[1]):
             for _, entry_id in rows:
-                if shown := await show(self.host, entry_id, self._host_of):
+                if shown := await self.screen.show(entry_id):
                     yield shown[0]
             place = rows[-1]["at"], rows[-1]["id"] + 1
 
     async def summaries(self, session: Session) -> list[Entry]:
         sql = "SELECT id FROM history_entries WHERE session = ? AND kind = 'summary' ORDER BY at, id"
-        shown = [await show(self.host, entry, self._host_of) for (entry,) in self.host.store.read(sql, session.number)]
+        shown = [await self.screen.show(entry) for (entry,) in self.host.store.read(sql, session.number)]
         return [each[0] for each in shown if each]

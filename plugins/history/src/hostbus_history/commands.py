@@ -1,20 +1,21 @@
 """`hostbus history`: listing, searching, reading and summarising this workspace's sessions."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any
 
 import attrs
 import click
 
-from hostbus import ConfigError, Host, ToolError, open_host
+from hostbus import ConfigError, ToolError, open_host
 from hostbus.commands.work import model_option, preset_for
 from hostbus.terminal import command, group, json_option, preset_option, print_json, say
 
 from .archive import Archive, Page
 from .periods import period
 from .rendering import entries_text, hits_text, sessions_text
-from .summaries import summarise
+from .screening import hosts_beside
+from .summaries import write_summaries
 
 _POSITION = click.IntRange(0, 2**53)
 
@@ -37,12 +38,10 @@ async def _archive(preset: str | None, session_id: str | None = None) -> AsyncIt
 
     Unless one is named, each entry also passes those of its own.
     """
-    async with AsyncExitStack() as stack:
-
-        async def host_of(name: str) -> Host:
-            return await stack.enter_async_context(open_host(name, connect=False))
-
-        host = await host_of(await preset_for(preset, session_id))
+    async with (
+        open_host(await preset_for(preset, session_id), connect=False) as host,
+        hosts_beside(host, host.workspace) as host_of,
+    ):
         try:
             yield await Archive.open(host, host.workspace, None if preset else host_of)
         except ToolError as error:
@@ -117,7 +116,7 @@ async def summarize(session_id: str, models: Sequence[str], again: bool, preset:
         session = archive.session(session_id)
         # Not `session.models(models)`, which would also choose them for the session's next turn.
         chosen = [await archive.host.model(name) for name in models] or [each for _, each in await session.models()]
-        made = await summarise(archive, session, chosen, again=again)
+        made = await write_summaries(archive, session, chosen, again=again)
         summaries = await archive.summaries(session)
     _print(Page(summaries), entries_text(summaries), as_json)
     say(f"New summaries: {made}", err=True)

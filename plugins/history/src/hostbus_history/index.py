@@ -9,7 +9,7 @@ import attrs
 
 from hostbus import Store
 
-from .entries import TOOL, call_text, message_text
+from .entries import TOOL_NAME, call_text, message_text
 from .words import TOKENIZER, searchable
 
 MIGRATIONS = [
@@ -61,7 +61,7 @@ _ENDED = """
 # Our own calls have no entries, so passing them is worth a commit only once there are many to look through.
 _IS_BEHIND = f"""
     SELECT EXISTS ({_NEW.format("messages")}) OR EXISTS ({_ENDED})
-        OR EXISTS (SELECT 1 FROM ({_NEW.format("calls")}) WHERE tool != '{TOOL}')
+        OR EXISTS (SELECT 1 FROM ({_NEW.format("calls")}) WHERE tool != '{TOOL_NAME}')
         OR (SELECT max(position) FROM calls) >= (SELECT calls + 50 FROM history_progress)
 """
 
@@ -121,7 +121,7 @@ def _of_message(row: sqlite3.Row) -> NewEntry | None:
 
 def _of_call(row: sqlite3.Row) -> NewEntry | None:
     # A nested call's result is its parent's to pass on. Our own would make every search find the one before.
-    if row["parent"] or row["tool"] == TOOL:
+    if row["parent"] or row["tool"] == TOOL_NAME:
         return None
     return NewEntry(row["session"], row["started"], "call", call_text(row), row["position"], not row["result"])
 

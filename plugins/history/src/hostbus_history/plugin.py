@@ -1,18 +1,19 @@
 """History as a plugin: one tool, and a page of the console."""
 
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from pathlib import Path
+from typing import Annotated
 
 import attrs
 
-from hostbus import Bounds, Call, Tool, ToolError, hookimpl, tool
+from hostbus import Bounds, Call, ConfigError, Host, Session, Tool, ToolError, hookimpl, tool
+lazy from hostbus_web import Page
 
 lazy from .archive import Archive
 lazy from .pages import history_page
 lazy from .periods import period
 lazy from .rendering import entries_text, hits_text, sessions_text
-
-if TYPE_CHECKING:
-    from hostbus_web import Page
+lazy from .screening import HostOf, hosts_beside
 
 type Position = Annotated[int, Bounds(0, 2**53)]
 
@@ -35,20 +36,29 @@ async def history(
     during, is_search = period(since, until), bool(query.strip())
     if entry and (is_search or not session):
         raise ToolError("INVALID_INPUT", "To read from an entry, give its session and no query.")
-    archive = await Archive.open(call.session.host, call.session.workspace)
-    if is_search:
-        asker = call.session.number if call.root.from_model and not session else 0
-        hits = await archive.search(query, session, during, offset, asker)
-        text, following = hits_text(hits), hits.next
-    elif session:
-        page = await archive.read(session, entry, offset, during)
-        text, following = entries_text(page.items), page.next
-    else:
-        listed = await archive.sessions(during, offset)
-        text, following = sessions_text(listed), listed.next
+    host, workspace = call.session.host, call.session.workspace
+    async with hosts_beside(host, workspace) as host_of:
+        archive = await Archive.open(host, workspace, partial(_unless_writable, call.session, host_of))
+        if is_search:
+            asker = call.session.number if call.root.from_model and not session else 0
+            hits = await archive.search(query, session, during, offset, asker)
+            text, following = hits_text(hits), hits.next
+        elif session:
+            page = await archive.read(session, entry, offset, during)
+            text, following = entries_text(page.items), page.next
+        else:
+            listed = await archive.sessions(during, offset)
+            text, following = sessions_text(listed), listed.next
     if not following:
         return text
     return f"{text}\n\n[For more, repeat this with {', '.join(f'{key}={each}' for key, each in following.items())}.]"
+
+
+async def _unless_writable(caller: Session, host_of: HostOf, preset: str) -> Host:
+    """Loading a preset starts its plugins, so the tool loads none that its caller could have written."""
+    if (path := Path(preset)).is_relative_to(caller.workspace) and path not in caller.host.controls:
+        raise ConfigError(f"{preset} is in the workspace, so only a person may load it. `hostbus history` does.")
+    return await host_of(preset)
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -56,7 +66,7 @@ class History:
     """Searches and reads the workspace's past sessions."""
 
     @hookimpl
-    async def hostbus_register_tools(self) -> list[Tool]:
+    def hostbus_register_tools(self) -> list[Tool]:
         return [history]
 
     @hookimpl(optionalhook=True)

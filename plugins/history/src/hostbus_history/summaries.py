@@ -21,13 +21,13 @@ _LAST_COVERED = """
 """
 
 
-async def summarise(archive: Archive, session: Session, models: list[Model], *, again: bool = False) -> int:
+async def write_summaries(archive: Archive, session: Session, models: list[Model], *, again: bool = False) -> int:
     """Summarise what has no summary yet, and return how many were made. Each is saved before the next is asked for."""
     store, made = archive.host.store, 0
     covered = None if again else next((last for (last,) in store.read(_LAST_COVERED, session.number)), None)
     async for stretch, transcript in _stretches(archive, session, covered):
         text = await _ask(models, transcript)
-        await store.write(partial(_save, session, stretch, text, again and not made))
+        await store.write(partial(_save, session.number, stretch, text, archive.screen.plugins, again and not made))
         made += 1
     return made
 
@@ -64,13 +64,15 @@ async def _ask(models: list[Model], transcript: str) -> str:
     return well_formed(reply.text.strip())
 
 
-def _save(session: Session, stretch: list[int], text: str, drop_others: bool, db: sqlite3.Connection) -> None:
+def _save(
+    session: int, stretch: list[int], text: str, screened_by: str, drop_others: bool, db: sqlite3.Connection
+) -> None:
     with erasing(db):
         if drop_others:
-            db.execute("DELETE FROM history_entries WHERE session = ? AND kind = 'summary'", (session.number,))
+            db.execute("DELETE FROM history_entries WHERE session = ? AND kind = 'summary'", (session,))
         # No row if the session has been deleted meanwhile, or another process has summarised this stretch.
         sql = "SELECT at FROM history_entries WHERE id = ? AND id NOT IN (SELECT first FROM history_summaries)"
         if start := db.execute(sql, (stretch[0],)).fetchone():
-            (entry,) = add_entries(db, [NewEntry(session.number, start["at"], "summary", text)])
-            row = (entry, stretch[0], stretch[-1], text, session.host.policy.screens)
+            (entry,) = add_entries(db, [NewEntry(session, start["at"], "summary", text)])
+            row = (entry, stretch[0], stretch[-1], text, screened_by)
             db.execute("INSERT INTO history_summaries VALUES (?, ?, ?, ?, ?)", row)

@@ -5,6 +5,7 @@ import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import NamedTuple
 
 import attrs
 
@@ -60,20 +61,33 @@ class Query:
 
     def snippets(self, texts: Sequence[str]) -> list[str]:
         """The line or so of each text that fits best."""
-        windows = [(owner, window) for owner, text in enumerate(texts) for window in _windows(text)]
-        best: dict[int, str] = {}
-        ranked = _ranked([window for _, window in windows], " OR ".join(self.phrases))
-        for owner, window in (*(windows[index] for index in ranked), *windows):
-            best.setdefault(owner, window)
-        return [" ".join(_NO_WORDS.sub("", best[owner]).split()) for owner in range(len(texts))]
+        windows = [window for owner, text in enumerate(texts) for window in _windows(owner, text)]
+        best: dict[int, _Window] = {}
+        ranked = _ranked([window.text for window in windows], " OR ".join(self.phrases))
+        for window in (*(windows[index] for index in ranked), *windows):
+            best.setdefault(window.owner, window)
+        return [best[owner].snippet() for owner in range(len(texts))]
 
 
-def _windows(text: str) -> Iterator[str]:
+class _Window(NamedTuple):
+    """Its ellipses are added last, since text that is all ASCII is ranked much sooner."""
+
+    owner: int
+    text: str
+    is_first: bool
+    is_last: bool
+
+    def snippet(self) -> str:
+        text = "…" * (not self.is_first) + _NO_WORDS.sub("", self.text) + "…" * (not self.is_last)
+        return " ".join(text.split())
+
+
+def _windows(owner: int, text: str) -> Iterator[_Window]:
     """They overlap, so that a phrase is whole in one of them."""
     pieces = _PIECE.findall(text[:MAX_INDEXED])
     last = max(0, len(pieces) - 3)
     for start in range(last + 1):
-        yield "…" * (start > 0) + "".join(pieces[start : start + 3]) + "…" * (start < last)
+        yield _Window(owner, "".join(pieces[start : start + 3]), start == 0, start == last)
 
 
 def _ranked(texts: Iterable[str], expression: str) -> list[int]:
