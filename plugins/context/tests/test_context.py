@@ -101,3 +101,26 @@ async def test_a_link_is_followed_unless_the_sandbox_hides_its_target(open_sessi
     with pytest.raises(hostbus.ConfigError, match="which the sandbox hides"):
         await session.run("go", model=ScriptedModel(["done"]))
     assert (await system_prompt(open_session)).endswith("s3cret")
+
+
+async def test_the_task_is_carried_over_and_a_notice_never_passes_for_it(open_session):
+    runs = []
+
+    @hostbus.tool
+    async def page(call: hostbus.Call):
+        runs.append(call.id)
+        await call.session.host.store.write(call.session.log.add_notice("n", "[The schedule s has fired.]\nIts result"))
+        return "x" * 900
+
+    class Reader:
+        async def reply(self, request, on_text):
+            if not request.tools:
+                return hostbus.Reply(text="Notes.")
+            self.opening = request.messages[0].text
+            return hostbus.Reply(uses=(hostbus.ToolUse("", "page", "{}"),) if len(runs) < 12 else ())
+
+    session = await open_session({"plugins": {"context": {"context_tokens": 2000}}}, plugins=[plugin(page)])
+    await session.run("Read the pages.", model=(model := Reader()))
+
+    assert "Notes." in model.opening
+    assert model.opening.endswith("word for word:]\nRead the pages.")

@@ -25,5 +25,7 @@ class Context:
         return "\n\n".join([f"The workspace is {session.workspace}.", *found])
 
     @hookimpl
-    async def hostbus_compact(self, request: ModelRequest, model: Model, overflowed: bool) -> Summary | None:
-        return await compact(request, model, self.context_tokens, overflowed)
+    async def hostbus_compact(
+        self, session: Session, request: ModelRequest, model: Model, overflowed: bool
+    ) -> Summary | None:
+        return await compact(session, request, model, self.context_tokens, overflowed)
