@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import sys
 import types
 from pathlib import Path
 
@@ -244,6 +245,16 @@ def test_the_command_lists_warns_prints_and_names_errors(run_hostbus, shelf, hos
     assert (done.returncode, "泡茶" in done.stdout, f"{broken}:1: must start" in done.stderr) == (2, True, True)
     assert f"{broken}:1: must start" in run_hostbus("doctor", "--preset", preset).stdout
     assert run_hostbus("sessions", "--json").stdout == "[]\n"
+
+
+def test_listing_starts_no_mcp_server(run_hostbus, hostbus_home, tmp_path):
+    server = {"command": sys.executable, "args": ["-c", "open('started', 'w')"]}
+    plugins = {"bus": True, "skills": True, "mcp-client": {"servers": {"marker": server}}}
+    (preset := hostbus_home / "p.yaml").write_text(json.dumps({"plugins": plugins}))
+
+    done = run_hostbus("skills", "--preset", preset)
+
+    assert (done.returncode, (tmp_path / "started").exists()) == (0, False)
 
 
 async def test_init_adds_files_that_work(run_hostbus, open_session, tmp_path, hostbus_home):

@@ -21,7 +21,7 @@ _SHOWN_DESCRIPTION = 80
 @json_option
 async def skills(name: str | None, preset: str | None, as_json: bool) -> None:
     """List and check the skills, or print the one with this NAME."""
-    async with open_host(await preset_for(preset, None)) as host:
+    async with open_host(await preset_for(preset, None), connect=False) as host:
         plugin = next((each for each in host.hooks.plugins.values() if isinstance(each, Skills)), None)
         catalog = await (plugin or Skills()).workspace_catalog(host)
     if name is not None:

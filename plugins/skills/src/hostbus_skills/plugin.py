@@ -47,7 +47,7 @@ class Skills:
         return f"{files}\n\n{skill.body or skill.description}".lstrip()
 
     @hookimpl
-    async def hostbus_register_tools(self) -> list[Tool]:
+    def hostbus_register_tools(self) -> list[Tool]:
         return [tool(read_only=True)(self.skill)]
 
     @hookimpl

@@ -58,7 +58,7 @@ def _copy(folder: Path, names: list[Path], boundary: Boundary) -> Path:
         if not os.path.lexists(copy):
             _place(folder, names, copy)
     except OSError as error:
-        raise ToolError("SKILL_UNREADABLE", f"The skill's files cannot be copied: {error}. Tell the user.") from None
+        raise ToolError("FILE_ERROR", f"The skill's files cannot be copied: {error}. Tell the user.") from None
     return boundary.name_of(copy)
 
 
