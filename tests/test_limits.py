@@ -74,6 +74,8 @@ CONSTANTS = {
     "Characters of a cron line": "hostbus_schedules.timing:MAX_CRON_CHARACTERS",
     "Firings at once": "hostbus_schedules.scheduler:CONCURRENCY",
     "Firings kept": "hostbus_schedules.records:KEPT_FIRINGS",
+    "A server's `Retry-After`, also in `anthropic`": "hostbus_anthropic.retries:MAX_RETRY_AFTER_SECONDS",
+    "Calls in one message of the history": "hostbus_openai.history:MAX_CALLS",
     "A message on stdio": "hostbus_mcp.stdio:MAX_LINE_BYTES",
     "A message over HTTP": "hostbus_mcp.http:MAX_TEXT_BYTES",
     "An ACP message": "hostbus_acp.lines:MAX_LINE_BYTES",

@@ -74,9 +74,9 @@ def start(provider, server, work, tmp_path):
     """Start a new host on the same store, and yield the same session."""
 
     @asynccontextmanager
-    async def session(settings=True, **preset):
+    async def session(**preset):
         path = tmp_path / "preset.yaml"
-        plugins = {"bus": True, provider: settings}
+        plugins = {"bus": True, provider: True}
         path.write_text(json.dumps({"plugins": plugins, "model": f"{provider}:any", "prompt": "Be brief."} | preset))
         async with hostbus.open_host(path, home=tmp_path / "home", workspace=tmp_path, plugins=[work]) as host:
             yield await host.session("test")
@@ -168,20 +168,18 @@ async def test_reasoning_goes_back_unchanged_and_in_order_after_a_restart(start,
     assert len(server.requests) == 3
 
 
-async def test_each_request_begins_with_the_bytes_of_the_last_across_restarts(start, server, provider):
+async def test_each_request_begins_with_the_bytes_of_the_last_across_restarts(start, server):
     server.steps = [[mark("é"), Use("work_mark", '{"z":  1.0, "a"')], [mark("b")], "done", "again"]
-    long_lived = {"cache": "24h" if provider == "openai" else "1h"}
 
-    async with start(long_lived, turn_limit=2) as session:
+    async with start(turn_limit=2) as session:
         with pytest.raises(hostbus.ModelError, match="no answer"):
             await session.run("go")
-    async with start(long_lived) as session:
+    async with start() as session:
         await session.resume()
-    async with start(long_lived) as session:
+    async with start() as session:
         await session.run("more")
 
     assert len(server.bodies) == 4
-    assert f'"{long_lived["cache"]}"'.encode() in server.bodies[0]
     for earlier, later in zip(server.bodies, server.bodies[1:], strict=False):
         assert later.startswith(earlier.removesuffix(b"]}"))
 

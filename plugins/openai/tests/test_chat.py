@@ -5,15 +5,15 @@ import pytest
 
 from hostbus import ModelError, Prompt, ToolOffer, ToolOutput, ToolUse, Usage
 from hostbus_openai import OpenAI
-from loopback import Loopback, Raw, Say, Use, ask, connected
+from loopback import Loopback, Raw, Say, Use, ask, connected, outputs
 
 
 def chunk(reason=None, **delta):
     return {"choices": [{"delta": delta, "finish_reason": reason}]}
 
 
-async def reply_to(response):
-    async with connected(OpenAI(max_retries=0), [response]) as (model, _):
+async def reply_to(response, **settings):
+    async with connected(OpenAI(max_retries=0, **settings), [response]) as (model, _):
         return await ask(model)
 
 
@@ -72,13 +72,13 @@ async def test_signature_stays_with_its_call_after_the_host_mends_it():
 @pytest.mark.parametrize(
     ("response", "stop"),
     [
-        (Raw([{"choices": []}, chunk(content="hi"), "[DONE]"]), "end"),
+        (Raw({"choices": [{"message": {"content": "hi"}}]}), "end"),
         (Raw([chunk("stop", content="hi")]), "end"),
         (Raw([chunk("stop", refusal="hi"), "[DONE]"]), "end"),
         (Raw([chunk("length", content="hi"), chunk(), "[DONE]"]), "length"),
         (Raw({"choices": [{"message": {"content": "hi"}, "finish_reason": "length"}]}), "length"),
     ],
-    ids=["no finish reason", "no [DONE]", "refusal", "length", "not streamed"],
+    ids=["whole with no finish reason", "no [DONE]", "refusal", "length", "not streamed"],
 )
 async def test_complete_reply(response, stop):
     reply = await reply_to(response)
@@ -112,7 +112,7 @@ async def test_deepseek_cache_hits_are_counted():
 
 
 async def test_settings_system_and_tools_reach_the_server():
-    async with connected(OpenAI(cache="24h", max_tokens=9, reasoning_effort="low"), ["fine"]) as (model, server):
+    async with connected(OpenAI(max_tokens=9, reasoning_effort="low"), ["fine"]) as (model, server):
         await ask(model, system="Be brief.", tools=[ToolOffer("now", "The time.", frozendict(type="object"))])
 
     tool = {"name": "now", "description": "The time.", "parameters": {"type": "object"}}
@@ -122,7 +122,6 @@ async def test_settings_system_and_tools_reach_the_server():
         "stream_options": {"include_usage": True},
         "max_tokens": 9,
         "reasoning_effort": "low",
-        "prompt_cache_retention": "24h",
         "tools": [{"type": "function", "function": tool}],
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "go"}],
     }
@@ -136,10 +135,32 @@ async def test_server_of_ones_own_needs_no_key(monkeypatch):
             assert (await ask(model)).text == "fine"
 
 
-async def test_text_with_no_finish_reason_is_a_cut_from_a_server_that_gives_them():
-    cut = Raw([{"choices": [{"delta": {"content": "the first ha"}}]}, "[DONE]"])
-    async with connected(OpenAI(), ["whole"]) as (model, server):
-        await ask(model)
-        server.faults.append(cut)
-
+async def test_text_with_no_finish_reason_is_a_cut_even_in_the_first_reply():
+    async with connected(OpenAI(), ["whole"], [Raw([chunk(content="the first ha"), "[DONE]"])]) as (model, _):
         assert (await ask(model)).text == "whole"
+
+
+async def test_server_that_never_gives_a_finish_reason_needs_the_setting_that_the_error_names():
+    events = [{"choices": []}, chunk(content="hi"), "[DONE]"]
+
+    with pytest.raises(ModelError, match="omits_finish_reason: true"):
+        await reply_to(Raw(events))
+    assert (await reply_to(Raw(events), omits_finish_reason=True)).text == "hi"
+    with pytest.raises(ModelError, match=r"ended early$"):
+        await reply_to(Raw(events[:-1]), omits_finish_reason=True)
+
+
+@pytest.mark.parametrize(
+    ("count", "reasoning", "sizes"),
+    [(128, {}, [128]), (257, {}, [128, 128, 1]), (129, {"reasoning_content": "hm"}, [129])],
+)
+async def test_reply_goes_back_in_messages_of_at_most_128_calls_unless_it_has_reasoning(count, reasoning, sizes):
+    reply = await reply_to(Say(reasoning, "hi", *[Use("a")] * count))
+    labels = [use.label for use in reply.uses]
+    async with connected(OpenAI(), ["fine"] * 4) as (model, server):
+        await ask(model, reply, *(ToolOutput(label, label, True) for label in labels))
+
+    sent = [message for message in server.requests[0]["messages"] if message["role"] == "assistant"]
+    assert [len(message["tool_calls"]) for message in sent] == sizes
+    assert [message["content"] for message in sent if message["content"]] == ["hi"]
+    assert outputs(server.requests[0]) == labels

@@ -64,6 +64,21 @@ async def test_passing_http_error_is_retried(provider, status):
     assert server.bodies == [server.bodies[0]] * 3
 
 
+@pytest.mark.parametrize(
+    "wait", [{"retry-after": "121"}, {"retry-after-ms": "121000"}, {"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}]
+)
+async def test_server_that_asks_for_a_wait_of_over_two_minutes_is_not_waited_for(provider, wait):
+    error, server = await asyncio.wait_for(failing(provider, Raw({"error": "busy"}, 429, wait)), 30)
+
+    assert (error.message.endswith("HTTP 429: busy"), len(server.requests)) == (True, 1)
+
+
+@pytest.mark.parametrize("wait", ["0.001", "Sat, 01 Jan 2000 00:00:00 GMT", "soon"])
+async def test_short_past_or_unreadable_wait_is_retried(provider, wait):
+    async with connected(provider(), ["fine"], [Raw({"error": "busy"}, 429, {"retry-after": wait})]) as (model, _):
+        assert (await ask(model)).text == "fine"
+
+
 @pytest.mark.parametrize("status", [400, 401, 403, 404])
 async def test_lasting_http_error_is_not_retried(provider, status):
     error, server = await failing(provider, failure(status, "no such thing"))

@@ -10,10 +10,11 @@ lazy import anthropic
 lazy import httpx2
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
-from hostbus_wire import ImageFallback, Json, ReasoningFallback, StreamingModel, check_client
+from hostbus_wire import Json, StreamingModel, check_client
 
 from .assembler import MessageAssembler
 from .history import encode_messages, encode_tools
+from .retries import refuse_long_waits
 
 _SMALLEST_BUDGET = 1024
 
@@ -49,6 +50,7 @@ class Anthropic:
             client = anthropic.AsyncAnthropic(
                 max_retries=self.max_retries,
                 timeout=httpx2.Timeout(self.timeout, connect=anthropic.DEFAULT_TIMEOUT.connect),
+                middleware=[refuse_long_waits],
             )
         except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
             raise ConfigError(f"anthropic:{name} cannot start; check the ANTHROPIC_* variables: {error}") from None
@@ -57,7 +59,7 @@ class Anthropic:
             if not (key or client.credentials):
                 raise ConfigError(f"anthropic:{name} needs a key: set ANTHROPIC_API_KEY")
             check_client("ANTHROPIC", client.base_url, key)
-            model = StreamingModel(
+            yield StreamingModel(
                 label=f"anthropic:{name}",
                 sdk=anthropic,
                 sdk_error=anthropic.AnthropicError,
@@ -66,8 +68,7 @@ class Anthropic:
                 path="/v1/messages",
                 body=partial(self._body, name),
                 assembler=partial(MessageAssembler, name),
-            )
-            yield ImageFallback(ReasoningFallback(model))
+            ).with_fallbacks()
 
     def _body(self, name: str, request: ModelRequest) -> Json:
         tools = encode_tools(request.tools)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import attrs
-
 from hostbus import Reply, Usage
 from hostbus_wire import Fault, Json
 
@@ -12,20 +10,17 @@ from .calls import Calls
 _REASONING_TEXTS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque")
 _CUT_SHORT = frozenset({"length", "max_tokens", "model_length"})
 _SERVER_GAVE_UP = frozenset({"error", "abort", "network_error", "insufficient_system_resource"})
-
-
-@attrs.define
-class Habits:
-    """What earlier replies have shown of a server."""
-
-    gives_reasons: bool = False
+_NO_REASON = (
+    "the reply ended early, with no finish reason. If this server never gives one, "
+    "set `omits_finish_reason: true` for the openai plugin in the preset."
+)
 
 
 class ChatAssembler:
-    def __init__(self, model: str, habits: Habits) -> None:
-        self._habits = habits
+    def __init__(self, model: str, *, omits_finish_reason: bool) -> None:
         self.ended = False
         self._model = model
+        self._needs_reason = not omits_finish_reason
         self._parts: list[Json] = []
         self._kept: Json = {}
         self._calls = Calls()
@@ -45,7 +40,8 @@ class ChatAssembler:
                 self._calls.add(fragment)
         # A message is the whole answer, unless it only sums up a stream.
         elif (delta := choice.get("message")) and not (self._parts or self._calls):
-            self.ended = "delta" not in choice and event.get("object") != "chat.completion.chunk"
+            if "delta" not in choice and event.get("object") != "chat.completion.chunk":
+                self.ended, self._needs_reason = True, False  # had it been cut, it would not be JSON
             for index, call in enumerate(_call_fragments(delta)):
                 self._calls.add(call | {"index": index})
         else:
@@ -60,11 +56,8 @@ class ChatAssembler:
         if reason in _SERVER_GAVE_UP:
             raise Fault(f"the server gave up on the reply ({reason})", transient=True)
         text = "".join(part["text"] for part in self._parts if part["type"] == "text")
-        # Gateways send [DONE] after a cut too, so with no reason the reply has to look whole.
-        looks_whole = self._calls.are_whole() if self._calls else text and not self._habits.gives_reasons
-        if not reason and not (self.ended and looks_whole):
-            raise Fault("the reply ended early", transient=True)
-        self._habits.gives_reasons |= bool(reason)
+        if not reason:
+            self._require_whole(text)
         uses, extras = self._calls.finish(cut_short=reason in _CUT_SHORT)
         if any(part["type"] != "text" for part in self._parts):
             self._kept["content"] = self._parts
@@ -76,6 +69,13 @@ class ChatAssembler:
             usage=_count_tokens(self._usage),
             stop="length" if reason in _CUT_SHORT else "end",
         )
+
+    def _require_whole(self, text: str) -> None:
+        """Gateways send [DONE] after a cut too. Calls show whether they were cut, but text does not."""
+        if not (self.ended and (self._calls.are_whole() if self._calls else text)):
+            raise Fault("the reply ended early", transient=True)
+        if self._needs_reason and not self._calls:
+            raise Fault(_NO_REASON, transient=True)
 
     def _add_content(self, content: str | list[Json]) -> str:
         """Content is text, or from Mistral a list of text and thinking parts."""

@@ -4,16 +4,16 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 lazy import httpx2
 lazy import openai
 
 from hostbus import ConfigError, Model, ModelRequest, hookimpl
-from hostbus_wire import ImageFallback, Json, ReasoningFallback, StreamingModel, check_client
+from hostbus_wire import Json, StreamingModel, check_client
 
-from .assembler import ChatAssembler, Habits
+from .assembler import ChatAssembler
 from .history import encode_messages, encode_tools
 
 
@@ -23,7 +23,7 @@ class OpenAI:
 
     max_tokens: int | None = attrs.field(default=None, validator=attrs.validators.optional(attrs.validators.gt(0)))
     reasoning_effort: str | None = None
-    cache: Literal["default", "24h"] = "default"
+    omits_finish_reason: bool = False
     max_retries: int = attrs.field(default=4, validator=attrs.validators.ge(0))
     timeout: float = attrs.field(default=600.0, validator=attrs.validators.gt(0))
     extra_body: dict[str, Any] = attrs.Factory(dict)
@@ -50,7 +50,7 @@ class OpenAI:
                 raise ConfigError(
                     f"openai:{name} needs a key: set OPENAI_API_KEY, or set OPENAI_BASE_URL to a server that needs none"
                 )
-            model = StreamingModel(
+            yield StreamingModel(
                 label=f"openai:{name}",
                 sdk=openai,
                 sdk_error=openai.OpenAIError,
@@ -58,9 +58,8 @@ class OpenAI:
                 key=key,
                 path="/chat/completions",
                 body=partial(self._body, name, official),
-                assembler=partial(ChatAssembler, name, Habits()),
-            )
-            yield ImageFallback(ReasoningFallback(model))
+                assembler=partial(ChatAssembler, name, omits_finish_reason=self.omits_finish_reason),
+            ).with_fallbacks()
 
     def _body(self, name: str, official: bool, request: ModelRequest) -> Json:
         streamed = self.extra_body.get("stream", True)
@@ -71,7 +70,6 @@ class OpenAI:
             # OpenAI's reasoning models reject the old name, and many other servers ignore the new one.
             "max_completion_tokens" if official else "max_tokens": self.max_tokens,
             "reasoning_effort": self.reasoning_effort,
-            "prompt_cache_retention": None if self.cache == "default" else self.cache,
             **self.extra_body,
             "tools": encode_tools(request.tools) or None,
             "messages": encode_messages(request, name),

@@ -18,7 +18,7 @@ _TOO_LONG = re.compile(
 )
 _STALE_REASONING = re.compile(r"invalid\W+signature\W+in\W+thinking", re.IGNORECASE)
 _TOO_MANY_TOOLS = "'tools': array too long"
-_LASTING_KINDS = frozenset(
+_LASTING_TYPES = frozenset(
     {
         "authentication_error",
         "billing_error",
@@ -39,15 +39,17 @@ class StaleReasoning(ModelError):
     """The server refused the signature of reasoning in the history."""
 
 
+class ContextFull(ModelError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "CONTEXT_FULL")
+
+
 class Fault(Exception):
     """A request gave no usable reply. If it is `transient`, it is worth making again. It ends as an error of `kind`."""
 
-    def __init__(
-        self, message: str, *, transient: bool = False, too_long: bool = False, kind: type[ModelError] | None = None
-    ) -> None:
+    def __init__(self, message: str, *, transient: bool = False, kind: type[ModelError] | None = None) -> None:
         super().__init__(message)
         self.transient = transient
-        self.too_long = too_long
         self._kind = kind or (Outage if transient else ModelError)
 
     @classmethod
@@ -62,20 +64,16 @@ class Fault(Exception):
         if _TOO_MANY_TOOLS in message:
             message += " Offer fewer, with `tools.allow` or `tools.deny` in the preset."
         code = str(status or fields.get("code"))
-        kind = str(fields.get("type"))
-        throttled = code == "429" or kind == "rate_limit_error"
+        error_type = str(fields.get("type"))
+        throttled = code == "429" or error_type == "rate_limit_error"
         too_long = not throttled and (code == "413" or bool(_TOO_LONG.search(str(error))))
         busy = re.fullmatch(r"40[89]|429|5(?!00)\d\d", code)  # Not 500, with which local servers refuse input
         refused = re.fullmatch(r"4\d\d", code) and not busy
         stale = _STALE_REASONING.search(message)
         # An HTTP error arrives here only after the SDK's own retries.
-        lasting = status or too_long or refused or stale or kind in _LASTING_KINDS
-        return cls(
-            f"HTTP {status}: {message}" if status else message,
-            transient=not lasting,
-            too_long=too_long,
-            kind=StaleReasoning if stale else Outage if busy else ModelError,
-        )
+        lasting = status or too_long or refused or stale or error_type in _LASTING_TYPES
+        kind = ContextFull if too_long else StaleReasoning if stale else Outage if busy else ModelError
+        return cls(f"HTTP {status}: {message}" if status else message, transient=not lasting, kind=kind)
 
     def as_error(self, source: str, key: str | None) -> ModelError:
         """Put it on one line, without the key, which some servers quote."""
@@ -83,8 +81,7 @@ class Fault(Exception):
         if key:
             edge = r"\b" if len(key) < 8 else ""  # a stand-in such as "x" must not eat other words
             message = re.sub(edge + re.escape(key) + edge, "[key]", message)
-        line = f"{source}: {' '.join(message.split())[:_LONGEST_MESSAGE]}"
-        return ModelError(line, "CONTEXT_FULL") if self.too_long else self._kind(line)
+        return self._kind(f"{source}: {' '.join(message.split())[:_LONGEST_MESSAGE]}")
 
 
 def check_client(prefix: str, url: httpx2.URL, key: str | None) -> None:

@@ -11,9 +11,11 @@ from typing import Any, Protocol
 import attrs
 lazy import httpx2
 
-from hostbus import ModelRequest, Reply
+from hostbus import Model, ModelRequest, Reply
 
 from .faults import Fault, Outage
+from .images import ImageFallback
+from .reasoning import ReasoningFallback
 
 type Json = dict[str, Any]
 
@@ -55,6 +57,10 @@ class StreamingModel:
     path: str
     body: Callable[[ModelRequest], Json]
     assembler: Callable[[], Assembler]
+
+    def with_fallbacks(self) -> Model:
+        """This model, asked again without the images or the reasoning that its server refuses."""
+        return ImageFallback(ReasoningFallback(self))
 
     async def reply(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         body = {name: value for name, value in self.body(request).items() if value is not None}
