@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import hostbus
 from hostbus import Deny, ModelError, Postponed, Reply, Usage
-from hostbus_approvals import waiting
+from hostbus_approvals import decide, waiting
 from hostbus_bus import Context, handler
 from hostbus_script import use
 from kit import code, plugin, request, send
@@ -212,3 +212,24 @@ async def test_a_background_childs_approval_reaches_the_parent_and_a_stop_withdr
     assert (await session.call("agents", {"action": "stop", "name": "kid"})).value["state"] == "stopped"
     assert "CANCELLED" in (await session.call("agent_message", {"name": "kid"})).value["report"]
     assert not marks
+
+
+@pytest.mark.parametrize("approved", [False, True])
+@pytest.mark.parametrize("how", ["agents", "job_kill"])
+async def test_a_stop_withdraws_the_requests_of_a_child_and_its_own_and_no_others(family, marks, how, approved):
+    settings = preset()
+    settings["plugins"] |= {"approvals": {"terminal": False}, "policy": {"default": "allow", "ask": ["mark"]}}
+    cast = Cast(kid=[[use("mark"), use("agent", {"message": "leaf"})], [use("mark")], echo], leaf=[[use("mark")]])
+    session = await family(cast, settings)
+    store = session.host.store
+    await session.call("agent", {"message": "kid", "name": "kid"}, key="k")
+    await session.call("mark")
+    *theirs, own = await waiting(store)
+    for each in theirs if approved else ():
+        await decide(store, each.id, True)
+
+    await session.call(how, {"action": "stop", "name": "kid"} if how == "agents" else {"job_id": "k"})
+    await session.call("job_wait", {"job_id": "k"})
+
+    assert (len(theirs), await waiting(store)) == (2, [own])
+    assert (code(await session.call("agent_message", {"name": "kid"})), marks) == ("APPROVAL_REQUIRED", [])

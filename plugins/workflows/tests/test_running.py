@@ -265,3 +265,25 @@ async def test_a_run_that_waits_for_approval_can_be_cancelled(open_session, tmp_
 
     assert (await session.call("job_wait", {"job_id": "k"})).value["state"] == "cancelled"
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("is_running", [False, True], ids=["paused", "another branch runs"])
+async def test_cancelling_a_run_withdraws_its_steps_requests_and_no_others(open_session, notes, is_running):
+    gates = Gates()
+    policy = {"default": "allow", "ask": ["note"]}
+    preset = {"plugins": BARE["plugins"] | {"approvals": {"terminal": False}, "policy": policy}}
+    session = await open_session(preset, plugins=[notes, gates.plugin])
+    await session.call("note", {"value": "not a step"})
+    others = await waiting(session.host.store)
+    steps = {"a": note("one"), "c": note("two")} | (
+        {"b": {"call": "gated", "with": {"name": "b"}}} if is_running else {}
+    )
+    running = asyncio.create_task(session.call("workflow", flow(steps, concurrency=1), key="k"))
+    await (gates.entered("b") if is_running else running)
+    assert len(await waiting(session.host.store)) == 3
+
+    await session.call("job_kill", {"job_id": "k"})
+    await running
+    await session.call("job_wait", {"job_id": "k"})
+
+    assert await waiting(session.host.store) == others

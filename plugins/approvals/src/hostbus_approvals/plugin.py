@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import attrs
 
-from hostbus import Call, Deny, Host, Postponed, home_folder, hookimpl
+from hostbus import Call, Deny, Host, Postponed, Session, home_folder, hookimpl
 
 from . import hookspecs, requests
 from .questions import Answer, Question, question_about
@@ -48,6 +48,10 @@ class Approvals:
         if isinstance(outcome, str):
             raise Postponed("APPROVAL_REQUIRED", _instructions(question, outcome))
         return outcome
+
+    @hookimpl
+    async def hostbus_withdraw(self, session: Session, call: Call | None) -> None:
+        session.host.store.write_soon(lambda db: requests.withdraw(db, session, call))
 
     async def _ask_until_shutdown(self, question: Question) -> Answer | None:
         pipeline = question.call.session.host.pipeline

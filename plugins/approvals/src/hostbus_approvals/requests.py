@@ -8,7 +8,7 @@ from sqlite3 import Connection
 
 import attrs
 
-from hostbus import Call, ConfigError, Deny, Store, iso_time
+from hostbus import Call, ConfigError, Deny, Session, Store, iso_time
 from hostbus.strict_json import canonical, well_formed
 
 from .questions import Answer, Question
@@ -123,6 +123,13 @@ def keep_answer(db: Connection, question: Question, answer: Answer) -> None:
     request_id, call = add_request(db, question), question.call
     _set_answer(db, request_id, answer)
     db.execute("UPDATE approvals SET used_by = ?, used_by_key = ? WHERE id = ?", (call.id, call.key, request_id))
+
+
+def withdraw(db: Connection, session: Session, call: Call | None) -> None:
+    if call:
+        db.execute(f"DELETE FROM approvals WHERE {_UNUSED}", _subject(call))
+    else:
+        db.execute("DELETE FROM approvals WHERE session = ? AND used_by IS NULL", (session.number,))
 
 
 def _set_answer(db: Connection, request_id: str, answer: Answer) -> None:

@@ -12,7 +12,7 @@ lazy from hostbus_web import Page
 
 from . import records
 lazy from .pages import page
-lazy from .runner import refuse_unless_stopped, run
+lazy from .runner import run, stop_left_run
 
 TOOL_NAME = "workflow"
 
@@ -43,7 +43,7 @@ async def _recover(
     ctx: Context, file_path: str | None = None, source: str | None = None, inputs: dict[str, Any] | None = None
 ) -> Any:
     if ctx.cancel_requested:
-        refuse_unless_stopped(ctx)
+        await stop_left_run(ctx)
         raise asyncio.CancelledError
     return await run(ctx, file_path, source, inputs or {})
 

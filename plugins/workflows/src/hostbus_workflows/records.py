@@ -70,9 +70,10 @@ def ended_steps(store: Store, run: int) -> dict[str, Row]:
     return {row["name"]: row for row in store.read(sql, run)}
 
 
-def has_running_step(store: Store, session: int, run_id: str) -> bool:
-    run = begun(store, session, run_id)
-    return bool(run and store.read("SELECT 1 FROM workflow_steps WHERE run = ? AND state = 'running'", run["number"]))
+def steps_in_state(session: Session, run_id: str, state: str) -> list[Row]:
+    sql = """SELECT * FROM workflow_steps
+             WHERE run = (SELECT number FROM workflow_runs WHERE id = ? AND session = ?) AND state = ?"""
+    return session.host.store.read(sql, run_id, session.number, state)
 
 
 def _has_runs(store: Store) -> bool:

@@ -18,11 +18,19 @@ from .verdicts import rescreened, state_of
 _SHOWN_BYTES = 4000  # Of each step that failed.
 
 
-def refuse_unless_stopped(ctx: Context) -> None:
+async def stop_left_run(ctx: Context) -> None:
     """For a run that was cancelled while no host had it. One that only waited for approval has stopped for sure."""
-    session = ctx.origin.session
-    if records.has_running_step(session.host.store, session.number, ctx.request_id):
+    await _withdraw_requests(ctx)
+    if records.steps_in_state(ctx.origin.session, ctx.request_id, "running"):
         raise OutcomeUnknown("The run was cancelled after its host stopped during a step. Check what that step did.")
+
+
+async def _withdraw_requests(ctx: Context) -> None:
+    """A step that has no logged call is a job, which the bus cancels."""
+    session = ctx.origin.session
+    for step in records.steps_in_state(session, ctx.request_id, "waiting"):
+        if step["call_id"] and (approvals := session.host.hooks.get("hostbus_withdraw")):
+            await approvals.all(session=session, call=session.logged_call(step["call_id"]))
 
 
 async def run(ctx: Context, file_path: str | None, source: str | None, given: Mapping[str, Any]) -> Any:
@@ -42,7 +50,13 @@ async def run(ctx: Context, file_path: str | None, source: str | None, given: Ma
     row = (session.number, ctx.request_id, workflow.name, text)
     steps = [(name, step.tool, " ".join(step.needs)) for name, step in workflow.steps.items()]
     number = begun["number"] if begun else await store.write(lambda db: records.begin(db, row, steps))
-    return await _Run(ctx, number, workflow, inputs).to_its_end()
+    try:
+        return await _Run(ctx, number, workflow, inputs).to_its_end()
+    except asyncio.CancelledError:
+        if ctx.cancel_requested:  # Otherwise the host is shutting down, and the run is only let go.
+            await store.flush()
+            await _withdraw_requests(ctx)
+        raise
 
 
 def _read(ctx: Context, file_path: str) -> str:
