@@ -1,6 +1,7 @@
 import hashlib
 import os
 import types
+from collections import deque
 from importlib import import_module
 from pathlib import Path
 
@@ -96,7 +97,7 @@ async def test_the_sandbox_keeps_a_file_on_a_worker_without_file_tools(open_sess
     (tmp_path / "gold").write_text("secret")
 
     with pytest.raises(ToolError, match="hidden by the sandbox"):
-        await Shelf(session).chunk("request", "gold", 0)
+        await Shelf(session, "request", deque()).chunk("gold", 0)
 
 
 async def test_files_land_only_where_the_caller_may_write(big, caller, tmp_path):
@@ -157,7 +158,7 @@ async def test_too_many_files_cost_no_others(open_session, tmp_path, monkeypatch
         (tmp_path / name).touch()
     wanted = {"named": named, "if_changed": if_changed, "deny": [], "max_bytes": 1}
 
-    manifest = await Shelf(await open_session("coding")).manifest(wanted, 0)
+    manifest = await Shelf(await open_session("coding"), "request", deque()).manifest(wanted, 0)
 
     assert [each["path"] for each in manifest["files"]] == ["a"]
     assert [each["path"] for each in manifest["skipped"]] == [culprit]
@@ -238,3 +239,19 @@ async def test_a_file_that_post_execute_would_change_does_not_come_back(end, big
     assert (landed, list(skipped)) == (["artifacts/fine"], ["changed", "denied", "across"])
     assert "policy" in skipped["changed"]
     assert [path.name for path in (tmp_path / "artifacts").iterdir()] == ["fine"]
+
+
+@pytest.mark.parametrize("end", ["worker", "caller"])
+async def test_a_secret_in_utf_16_or_an_archive_does_not_come_back(end, big, server, machine, caller, tmp_path):
+    if end == "worker":
+        machine(server.address, **{"remote-screen": True}).serve("packer").wait_until_serving()
+        session = await caller(routes={"bash": "packer"})
+    else:
+        session = await caller(routes=ROUTES, extras=[import_module("remote_screen")])
+    pack = "mkdir -p $d; yes $d | head -99 | iconv -t UTF-16 > $d/wide; tar czf $d/all.tgz $d/wide"
+
+    landed, skipped = await build(session, f"for d in clean hunter2; do {pack}; done; mv hunter2 bad", "clean", "bad")
+
+    assert landed == ["artifacts/clean/all.tgz", "artifacts/clean/wide"]
+    assert list(skipped) == ["bad/all.tgz", "bad/wide"]
+    assert not list((tmp_path / "artifacts").glob("bad/*"))

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from hostbus.strict_json import dumps, loads
 from hostbus_bus import Bus
 
 from .messages import FOLLOW_SECONDS, SESSION_PREFIX, Address, Ending, Manifest, Sighting, Status, Wanted, node_of
-from .shelf import Shelf
+from .shelf import MAX_FILES, Shelf
 
 _GLANCE_SECONDS = 0.1
 _FOR_EVER = 1e9  # A call with `wait` leaves its work running if it is cancelled.
@@ -27,6 +28,7 @@ class Desk:
         self._hosts = hosts
         self._first = next(iter(hosts.values()))
         self._calls: dict[tuple[str, str], asyncio.Task[Ending]] = {}
+        self._cleared: deque[object] = deque(maxlen=MAX_FILES)
 
     async def status(self) -> Status:
         bus = Bus.of(self._first)
@@ -71,12 +73,12 @@ class Desk:
         }
 
     async def manifest(self, address: Address, wanted: Wanted) -> Manifest:
-        session, started = await self._after_success(address)
-        return await Shelf(session).manifest(wanted, started)
+        shelf, started = await self._shelf(address)
+        return await shelf.manifest(wanted, started)
 
     async def chunk(self, address: Address, path: str, offset: int) -> bytes:
-        session, _ = await self._after_success(address)
-        return await Shelf(session).chunk(address["key"], path, offset)
+        shelf, _ = await self._shelf(address)
+        return await shelf.chunk(path, offset)
 
     async def close(self) -> None:
         calls = list(self._calls.values())
@@ -98,8 +100,8 @@ class Desk:
             roots = ", ".join(map(str, self._hosts))
             raise ToolError("DENIED", f"{root or session.workspace} is not one of this worker's roots: {roots}.")
 
-    async def _after_success(self, address: Address) -> tuple[Session, float]:
-        """Files go only to a caller whose request this worker's policy let run."""
+    async def _shelf(self, address: Address) -> tuple[Shelf, float]:
+        """With the request's start. Files go only to a caller whose request this worker's policy let run."""
         session = await self._session(address)
         self._check_root(session, address["root"])
         record = await Bus.of(session.host).find(session, address["key"])
@@ -107,7 +109,7 @@ class Desk:
             raise ToolError("NOT_FOUND", "This worker has no such request that has succeeded.")
         if record.workspace != str(session.workspace):
             raise ToolError("DENIED", f"The worker's roots have changed since it did the work, in {record.workspace}.")
-        return session, record.started or record.created
+        return Shelf(session, address["key"], self._cleared), record.started or record.created
 
     def _start(self, session: Session, address: Address, handler: str, input: object) -> asyncio.Task[Ending]:
         place = (session.id, address["key"])

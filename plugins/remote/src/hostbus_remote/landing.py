@@ -15,19 +15,16 @@ from hostbus.strict_json import loads
 from hostbus_bus import Context, HandlerError
 from hostbus_sandbox import boundary_of
 
-from .messages import CHUNK_BYTES, Manifest, Offer, Wanted
+from .messages import CHUNK_BYTES, Manifest, Offer, Wanted, Withheld
 from .placement import Placement
 from .places import denial, objection, opened_folder
-from .screening import OVERLAP_BYTES, screen
+from .screening import screen, screen_unpacked
 from .settings import ArtifactPolicy
+from .unpacking import OVERLAP_BYTES
 
-type Ask = Callable[[str, Mapping[str, Any]], Awaitable[bytes]]
+type AskWorker = Callable[[str, Mapping[str, Any]], Awaitable[bytes]]
 
 _CHUNKS_AT_ONCE = 4
-
-
-class _Skip(Exception):
-    """Why one file does not come back."""
 
 
 class Landing:
@@ -47,7 +44,7 @@ class Landing:
             if refusal := boundary.refusal(folder, write=True) or not_a_folder:
                 raise HandlerError("DENIED", f"Nothing started, because its artifacts could not land: {refusal}.")
 
-    async def add_to(self, value: Any, ask: Ask) -> Any:
+    async def add_to(self, value: Any, ask: AskWorker) -> Any:
         """The work has been done, so whatever becomes of its files, its *value* stands."""
         if not self._is_wanted:
             return value
@@ -65,7 +62,7 @@ class Landing:
         has_room = isinstance(value, dict) and "artifacts" not in value
         return (value if has_room else {"value": value}) | {"artifacts": report}
 
-    async def _fetch_all(self, ask: Ask, landed: list[Any], skipped: list[Any]) -> None:
+    async def _fetch_all(self, ask: AskWorker, landed: list[Any], skipped: list[Any]) -> None:
         policy = self._policy
         wanted = Wanted(
             named=list(self._named), if_changed=list(policy.if_changed), deny=list(policy.deny), max_bytes=self._room
@@ -79,9 +76,9 @@ class Landing:
                 target = self._target(folder, offer)
                 refusal = boundary.refusal(target, write=True)
                 if refusal := refusal or await objection(self._session, "write", target, content=""):
-                    raise _Skip(refusal)
+                    raise Withheld(refusal)
                 await _download(self._ctx, ask, offer, target)
-            except (_Skip, OSError, ToolError) as error:
+            except (OSError, ToolError) as error:
                 if isinstance(error, ToolError) and error.code == "WORKER_LOST":
                     raise
                 skipped.append({"path": offer["path"], "reason": str(error)})
@@ -94,17 +91,17 @@ class Landing:
         """The worker has checked most of this, but it is another machine."""
         path = PurePosixPath(offer["path"])
         if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in offer["path"]:
-            raise _Skip("its name leads out of the folder")
+            raise Withheld("its name leads out of the folder")
         if (folder / path).resolve() != folder / path:
-            raise _Skip(f"{folder / path} leads through a link")
+            raise Withheld(f"{folder / path} leads through a link")
         if not 0 <= offer["bytes"] <= self._room:
-            raise _Skip("it does not fit in max_bytes")
+            raise Withheld("it does not fit in max_bytes")
         if reason := denial(offer["path"], self._policy.deny):
-            raise _Skip(reason)
+            raise Withheld(reason)
         return folder / path
 
 
-async def _download(ctx: Context, ask: Ask, offer: Offer, target: Path) -> None:
+async def _download(ctx: Context, ask: AskWorker, offer: Offer, target: Path) -> None:
     """The file has another name until it is whole, checked and on disk."""
     unfinished, digest, tail = f".hostbus-{ctx.unique_id}", hashlib.sha256(), b""
     with opened_folder(target.parent, create=True) as folder:
@@ -112,7 +109,7 @@ async def _download(ctx: Context, ask: Ask, offer: Offer, target: Path) -> None:
             os.unlink(unfinished, dir_fd=folder)  # A killed host left it.
         opener = partial(os.open, mode=0o777 if offer["executable"] else 0o666, dir_fd=folder)
         try:
-            with open(unfinished, "xb", opener=opener) as file:
+            with open(unfinished, "x+b", opener=opener) as file:
                 async with aclosing(_chunks(ask, offer)) as chunks:
                     async for chunk in chunks:
                         await screen(ctx.origin.session, ctx.request_id, tail + chunk)
@@ -120,8 +117,9 @@ async def _download(ctx: Context, ask: Ask, offer: Offer, target: Path) -> None:
                         digest.update(chunk)
                         await in_thread(partial(file.write, chunk))
                 if digest.hexdigest() != offer["sha256"]:
-                    raise _Skip("its SHA-256 does not match, so it may have changed while it was being copied")
+                    raise Withheld("its SHA-256 does not match, so it may have changed while it was being copied")
                 file.flush()
+                await screen_unpacked(ctx.origin.session, ctx.request_id, file)
                 await in_thread(partial(os.fsync, file.fileno()))
             os.replace(unfinished, target.name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
@@ -129,7 +127,7 @@ async def _download(ctx: Context, ask: Ask, offer: Offer, target: Path) -> None:
                 os.unlink(unfinished, dir_fd=folder)
 
 
-async def _chunks(ask: Ask, offer: Offer) -> AsyncGenerator[bytes]:
+async def _chunks(ask: AskWorker, offer: Offer) -> AsyncGenerator[bytes]:
     coming: deque[asyncio.Future[bytes]] = deque()
     try:
         for offset in range(0, offer["bytes"], CHUNK_BYTES):

@@ -6,6 +6,8 @@ Temporal may lose or forget any of them.
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from hostbus import ToolError
+
 ACTIVITY = "hostbus"
 ROSTER_QUEUE = "hostbus.v1"  # Every worker polls it, so that Temporal can list them. Nothing is sent to it.
 SESSION_PREFIX = "remote-"  # A worker opens no other session for a caller.
@@ -77,6 +79,13 @@ class Offer(TypedDict):
 class Skipped(TypedDict):
     path: str
     reason: str
+
+
+class Withheld(ToolError):
+    """Why one file does not come back."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("ARTIFACT_WITHHELD", reason)
 
 
 class Manifest(TypedDict):

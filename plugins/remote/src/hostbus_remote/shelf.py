@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,17 +15,20 @@ from hostbus import Session, ToolError, in_thread
 from hostbus.strict_json import well_formed
 from hostbus_sandbox import boundary_of
 
-from .messages import CHUNK_BYTES, Manifest, Offer, Skipped, Wanted
+from .messages import CHUNK_BYTES, Manifest, Offer, Skipped, Wanted, Withheld
 from .places import denial, matching, objection, opened_folder
-from .screening import OVERLAP_BYTES, screen
+from .screening import screen, screen_unpacked
+from .unpacking import OVERLAP_BYTES
 
 MAX_FILES = 10_000
 _CLOCK_SLACK_SECONDS = 0.02  # Files are stamped by a coarser clock than requests are.
 
 
 class Shelf:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    """*cleared* outlasts it, so that an archive is not unpacked again for each chunk."""
+
+    def __init__(self, session: Session, request_id: str, cleared: deque[object]) -> None:
+        self._session, self._request_id, self._cleared = session, request_id, cleared
         self._root = session.workspace
         self._boundary = boundary_of(session)
 
@@ -34,37 +38,49 @@ class Shelf:
         room = wanted["max_bytes"]
         for name in names:
             try:
-                real = await self._allowed(name, wanted["deny"])
-                files.append(await in_thread(partial(_offer, name, real, room)))
-                room -= files[-1]["bytes"]
+                with _open(await self._allowed(name, wanted["deny"])) as file:
+                    offer = await in_thread(partial(_offer, name, file, room))
+                    await self._clear(file)
+                files.append(offer)
+                room -= offer["bytes"]
             except (ToolError, OSError) as error:
                 skipped.append({"path": well_formed(name), "reason": well_formed(str(error))})
         return {"files": files, "skipped": skipped}
 
-    async def chunk(self, request_id: str, name: str, offset: int) -> bytes:
+    async def chunk(self, name: str, offset: int) -> bytes:
         before = min(offset, OVERLAP_BYTES)
         size = before + CHUNK_BYTES + OVERLAP_BYTES
         try:
             with _open(await self._allowed(name, [])) as file:
                 data = await in_thread(partial(os.pread, file.fileno(), size, offset - before))
+                await self._clear(file)  # It may have changed since the manifest.
         except OSError as error:
-            raise _withheld(str(error)) from error
-        await screen(self._session, request_id, data)
+            raise Withheld(str(error)) from error
+        await screen(self._session, self._request_id, data)
         return data[before : before + CHUNK_BYTES]
+
+    async def _clear(self, file: BufferedReader) -> None:
+        if not self._session.host.policy.screens:
+            return
+        status = os.fstat(file.fileno())
+        version = (status.st_ino, status.st_dev, status.st_size, status.st_ctime_ns, self._request_id)
+        if version not in self._cleared:
+            await screen_unpacked(self._session, self._request_id, file)
+            self._cleared.append(version)
 
     async def _allowed(self, name: str, deny: list[str]) -> Path:
         if well_formed(name) != name:
-            raise _withheld("its name is not valid Unicode")
+            raise Withheld("its name is not valid Unicode")
         real = (self._root / name).resolve()
         if not real.is_relative_to(self._root):
-            raise _withheld(f"it leads out of the root {self._root}")
+            raise Withheld(f"it leads out of the root {self._root}")
         if reason := (
             denial(name, deny)
             or denial(str(real.relative_to(self._root)), deny)
             or self._boundary.refusal(real, write=False)
             or await objection(self._session, "read", self._root / name)
         ):
-            raise _withheld(reason)
+            raise Withheld(reason)
         return real
 
     def _find(self, wanted: Wanted, started: float) -> tuple[list[str], list[Skipped]]:
@@ -117,23 +133,18 @@ class Shelf:
         return False
 
 
-def _withheld(reason: str) -> ToolError:
-    return ToolError("ARTIFACT_WITHHELD", reason)
-
-
 def _open(real: Path) -> BufferedReader:
     with opened_folder(real.parent) as folder:
         descriptor = os.open(real.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise _withheld("it is not a regular file")
+        raise Withheld("it is not a regular file")
     return os.fdopen(descriptor, "rb")
 
 
-def _offer(name: str, real: Path, room: int) -> Offer:
-    with _open(real) as file:
-        status = os.fstat(file.fileno())
-        if status.st_size > room:
-            raise _withheld(f"it has {status.st_size} bytes, and {room} are left of max_bytes")
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+def _offer(name: str, file: BufferedReader, room: int) -> Offer:
+    status = os.fstat(file.fileno())
+    if status.st_size > room:
+        raise Withheld(f"it has {status.st_size} bytes, and {room} are left of max_bytes")
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"path": name, "bytes": status.st_size, "sha256": digest, "executable": bool(status.st_mode & stat.S_IXUSR)}
