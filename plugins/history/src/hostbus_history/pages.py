@@ -1,8 +1,9 @@
 """The console's page: a search, its hits, and a session in pages."""
 
+from functools import partial
 from pathlib import Path
 
-from hostbus import Host, ToolError
+from hostbus import ToolError
 from hostbus_web import (
     Badge,
     Block,
@@ -55,11 +56,8 @@ def _workspace(visit: Visit) -> str:
 
 
 async def _results(visit: Visit, workspace: Path) -> tuple[list[Block], dict[str, int] | None]:
-    async def host_of(preset: str) -> Host:
-        return await visit.console.reading_host(preset, workspace)
-
     during, offset = period(visit.get("since"), visit.get("until")), visit.number("offset")
-    archive = await Archive.open(visit.host, workspace, host_of)
+    archive = await Archive.open(visit.host, workspace, partial(visit.reading_host, workspace=workspace))
     query, session = visit.get("query").strip(), visit.get("session")
     rows: list[list[Inline]]
     if query:

@@ -16,7 +16,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message
 
-from hostbus import ConfigError, HostbusError, describe
+from hostbus import ConfigError, Host, HostbusError, describe
 from hostbus.strict_json import dumps, well_formed
 
 from .blocks import Block, Heading, Link, Notice
@@ -61,10 +61,11 @@ def _bounded(request: Request, size: int, refusal: HTTPException) -> Request:
 
 
 class _Site:
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, plugin_pages: Sequence[Page]) -> None:
         self._console = console
+        self._plugin_pages = plugin_pages
         self._pages: dict[str, Page] = {}
-        for page in (jobs.PAGE, sessions.PAGE, presets.PAGE, *console.plugin_pages, settings.PAGE):
+        for page in (jobs.PAGE, sessions.PAGE, presets.PAGE, *plugin_pages, settings.PAGE):
             if page.name in (*self._pages, "static", "healthz"):
                 raise ConfigError(f"Two pages of the console are named {page.name}. Switch one's plugin off.")
             self._pages[page.name] = page
@@ -74,9 +75,15 @@ class _Site:
             return page
         raise HTTPException(404, f"There is no such page. These are {', '.join(self._pages)}.")
 
+    async def _host_for(self, page: Page, *, connect: bool) -> Host | None:
+        """A plugin's page uses the console's host, which must have the policies that its preset has now."""
+        if page not in self._plugin_pages:
+            return None
+        return await self._console.hosts.get(self._console.preset, self._console.workspace, connect=connect)
+
     async def _version(self, page: Page, values: Mapping[str, str]) -> _Version:
         try:
-            visit = Visit(self._console, values, host=await self._console.host_for(page, connect=False))
+            visit = Visit(self._console, values, host=await self._host_for(page, connect=False))
             return await self._framed(page, await page.view(visit), 200)
         except Exception as error:
             message, status = _explained(error)
@@ -147,11 +154,11 @@ class _Site:
                     uploads.append(Upload(value.filename, await value.read()))
         if sum(len(upload.data) for upload in uploads) > limit:
             raise too_large
-        return Visit(self._console, values, uploads, await self._console.host_for(page, connect=True))
+        return Visit(self._console, values, uploads, await self._host_for(page, connect=True))
 
 
-def build_app(console: Console) -> Starlette:
-    site = _Site(console)
+def build_app(console: Console, plugin_pages: Sequence[Page]) -> Starlette:
+    site = _Site(console, plugin_pages)
     routes = [
         Mount("/static", StaticFiles(packages=[("hostbus_web", "static")])),
         Route("/", site.show),

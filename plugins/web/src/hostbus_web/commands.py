@@ -10,7 +10,7 @@ import click
 from hostbus import home_folder, require_extra
 from hostbus.terminal import command, json_option, preset_option, print_json, say
 
-lazy from .console import open_console
+lazy from .loading import open_console
 lazy from .server import served
 
 
@@ -26,7 +26,10 @@ async def web(port: int, preset: str | None, as_json: bool) -> None:
     """
     require_extra("web", "jinja2", "markdown_it", "python_multipart", "sse_starlette")
     logging.getLogger("hostbus").addHandler(logging.StreamHandler())
-    async with open_console(preset, home_folder(), Path.cwd()) as console, served(console, port) as address:
+    async with (
+        open_console(preset, home_folder(), Path.cwd()) as (console, pages),
+        served(console, pages, port) as address,
+    ):
         for fault in console.faults.values():
             say(fault, err=True)
         print_json({"ok": True, "value": {"url": address.url}}) if as_json else say(address.url)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
@@ -10,7 +11,7 @@ import attrs
 from hostbus import ConfigError, Host, open_host
 from hostbus_bus import Bus
 
-_KEPT = 16
+_MOST_OPEN = 16
 
 type _Key = tuple[str, str, bool]
 
@@ -27,12 +28,10 @@ class _Lease:
 
 
 class Hosts:
-    """*in_use* has the hosts that must stay open although no call is in flight on them."""
-
-    def __init__(self, home: Path, plugins: Sequence[object], in_use: list[Host]) -> None:
+    def __init__(self, home: Path, plugins: Sequence[object]) -> None:
         self._home = home
         self._plugins = plugins
-        self._in_use = in_use
+        self._kept: list[Host] = []
         self._current: dict[_Key, _Lease] = {}
         self._leases: list[_Lease] = []  # The last was used last.
         self._opening: dict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -54,12 +53,21 @@ class Hosts:
                 holder.add_done_callback(self._holders.discard)
                 lease = await asyncio.shield(opened)
         self._leases.sort(key=lambda each: each is lease)
-        replaced = [each for each in self._leases[-_KEPT:] if each not in self._current.values()]
-        for old in (*self._leases[:-_KEPT], *replaced):
+        replaced = [each for each in self._leases[-_MOST_OPEN:] if each not in self._current.values()]
+        for old in (*self._leases[:-_MOST_OPEN], *replaced):
             if self._is_idle(old.host):
                 self._leases.remove(old)
                 old.released.set()
         return lease.host
+
+    @contextmanager
+    def kept(self, host: Host) -> Iterator[None]:
+        """Keep *host* open although no call is in flight on it, as a turn needs between calls."""
+        self._kept.append(host)
+        try:
+            yield
+        finally:
+            self._kept.remove(host)
 
     def _fresh(self, key: _Key) -> _Lease | None:
         lease = self._current.get(key)
@@ -85,7 +93,7 @@ class Hosts:
 
     def _is_idle(self, host: Host) -> bool:
         has_jobs = "bus" in host.hooks.plugins and Bus.of(host).runs
-        return not (has_jobs or host.pipeline.in_flight or host in self._in_use)
+        return not (has_jobs or host.pipeline.in_flight or host in self._kept)
 
     async def close(self) -> None:
         """A shutdown: work that can be recovered is let go of, not cancelled."""

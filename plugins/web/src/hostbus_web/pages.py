@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import attrs
 
-from hostbus import ConfigError
-lazy from hostbus import Host, Session, Store
+from hostbus import ConfigError, HostbusError
+lazy from hostbus import Host, Session, Store, require_session
 
 from .blocks import Block, Link
-
-if TYPE_CHECKING:
-    from .console import Console
+lazy from .console import Console
 
 type View = Callable[[Visit], Awaitable[Sequence[Block]]]
 type Action = Callable[[Visit], Awaitable[str | Link | None]]
@@ -76,14 +75,28 @@ class Visit:
 
     async def session(self, session_id: str, preset: str | None = None) -> Session:
         """For an action: a stored session, on a host with its own preset, workspace and MCP servers."""
-        return await self.console.session(session_id, preset)
+        row = require_session(self.store, session_id)
+        # Not `host.session`, which may write to the row.
+        return Session(await self.console.hosts.get(preset or row["preset"], row["workspace"]), row)
 
     async def reader(self, session_id: str, preset: str | None = None) -> Session:
         """For a view: a stored session, with its preset's policies to screen with. Its workspace may be gone.
 
         It raises `HostbusError` if the preset cannot load.
         """
-        return await self.console.reader(session_id, preset)
+        row = require_session(self.store, session_id)
+        try:
+            return Session(await self.reading_host(preset or row["preset"], Path(row["workspace"])), row)
+        except ConfigError as error:
+            advice = "`hostbus sessions export` prints what is stored."
+            raise HostbusError(
+                "RESULT_WITHHELD", f"This is withheld, as its policies cannot be asked. {advice}\n{error}"
+            ) from error
+
+    async def reading_host(self, preset: str, workspace: Path) -> Host:
+        """For a view: a host with the policies of *preset*. It starts no MCP server, and *workspace* may be gone."""
+        folder = workspace if workspace.is_dir() else self.console.workspace
+        return await self.console.hosts.get(preset, folder, connect=False)
 
     def start(self, work: Coroutine[Any, Any, object]) -> None:
         """Run *work*, such as `session.call(...)`, for as long as the console lives. A failure is shown."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -12,8 +12,9 @@ from hostbus import ConfigError, describe
 from .app import build_app
 from .console import Console
 from .guard import Guard
-from .plugin import Web
+from .pages import Page
 from .serving import authority, find_token, listen, serve_app
+from .settings import Settings
 
 
 class Address(NamedTuple):
@@ -25,7 +26,7 @@ class Address(NamedTuple):
         return f"{self.origin}/?token={quote(self.token, safe='')}"
 
 
-def _tls(settings: Web) -> ssl.SSLContext | None:
+def _tls(settings: Settings) -> ssl.SSLContext | None:
     if settings.certificate is None:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -38,14 +39,14 @@ def _tls(settings: Web) -> ssl.SSLContext | None:
 
 
 @asynccontextmanager
-async def served(console: Console, port: int) -> AsyncIterator[Address]:
+async def served(console: Console, plugin_pages: Sequence[Page], port: int) -> AsyncIterator[Address]:
     settings = console.settings
     tls, (token, _) = _tls(settings), find_token(console.home, "web")
     with listen(settings.bind, port) as listener:
         scheme, default_port = ("https", ":443") if tls else ("http", ":80")
         names = (authority(listener), f"localhost:{listener.getsockname()[1]}")
         origins = [*settings.origins, *(f"{scheme}://{name}".removesuffix(default_port) for name in names)]
-        serving = asyncio.create_task(serve_app(Guard(build_app(console), token, origins), listener, tls))
+        serving = asyncio.create_task(serve_app(Guard(build_app(console, plugin_pages), token, origins), listener, tls))
         try:
             yield Address(origins[0], token)
         finally:

@@ -13,7 +13,7 @@ import httpx2
 from hostbus import Host, home_folder
 from hostbus.testing import require_program
 
-from .console import open_console
+from .loading import open_console
 from .server import served
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _QUIET = ["--disable-quic", "--disable-background-networking", "--disable-compon
 
 
 @asynccontextmanager
-async def browser_tab(url: str, *, width: int = 1280, dark: bool = False) -> AsyncIterator[Tab]:
+async def browser_tab(url: str) -> AsyncIterator[Tab]:
     """A Playwright page at *url*, in the `chromium` on the PATH."""
     from playwright.async_api import async_playwright
 
@@ -32,9 +32,7 @@ async def browser_tab(url: str, *, width: int = 1280, dark: bool = False) -> Asy
         async_playwright() as playwright,
         await playwright.chromium.launch(executable_path=chromium, args=_QUIET) as browser,
     ):
-        tab = await browser.new_page(
-            base_url=url, viewport={"width": width, "height": 800}, color_scheme="dark" if dark else "light"
-        )
+        tab = await browser.new_page(base_url=url, viewport={"width": 1280, "height": 800})
         await tab.goto(url)
         yield tab
 
@@ -60,18 +58,16 @@ class Client:
         response = await self.http.post(f"/{action}", data={name: str(value) for name, value in values.items()})
         return dict(response.json())
 
-    async def screenshot(self, path: str, file: str | Path, *, width: int = 1280, dark: bool = False) -> None:
-        async with browser_tab(self.url, width=width, dark=dark) as tab:
-            await tab.goto(path)
-            await tab.screenshot(path=file, full_page=True)
-
 
 @asynccontextmanager
 async def serve_console(
     preset: str | Path, workspace: Path, *, plugins: Sequence[object] = ()
 ) -> AsyncIterator[Client]:
     """Serve the store in HOSTBUS_HOME with the pages of *preset*, and with *plugins* on every host."""
-    async with open_console(str(preset), home_folder(), workspace, plugins) as console, served(console, 0) as address:
+    async with (
+        open_console(str(preset), home_folder(), workspace, plugins) as (console, pages),
+        served(console, pages, 0) as address,
+    ):
         headers = {"Authorization": f"Bearer {address.token}"}
         async with httpx2.AsyncClient(base_url=address.origin, headers=headers, timeout=60, trust_env=False) as http:
             yield Client(address.url, http, await console.hosts.get(console.preset, workspace))

@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 
-import attrs
-
 from hostbus import ConfigError, HostbusError, require_session
 from hostbus_approvals import Answer, Request, decide, read_answer, waiting
 from hostbus_bus import OUTCOMES, Record
@@ -12,7 +10,7 @@ from ..blocks import Badge, Block, Button, Card, Code, Field, Form, Inline, Link
 from ..console import Console
 from ..pages import Visit
 from . import turns
-from .shown import gist, opening
+from .shown import gist, job_link, opening, session_link
 
 _SHOWN, _COUNTED = 10, 100
 
@@ -21,7 +19,7 @@ async def _requests(console: Console) -> list[Request]:
     """The questions of this console's own work, and those that other processes stored, oldest first."""
     requests = {(each.session, each.tool, each.preview): each for each in await waiting(console.store)}
     asked_here = []
-    for name, asked in console.questions.items():
+    for name, asked in console.listener.questions.items():
         question, call = asked.question, asked.question.call
         requests.pop((call.session.id, call.tool, question.preview), None)  # One answer settles both.
         place = (name, call.session.id, str(call.session.workspace))
@@ -64,15 +62,11 @@ async def cards(console: Console) -> list[Block]:
     ]
 
 
-def _session_link(session_id: str) -> Link:
-    return Link(session_id, "sessions", {"id": session_id})
-
-
 def _approval(request: Request) -> Card:
     values = {"id": request.id}
     origin: Inline = [
         "Asked by",
-        _session_link(request.session),
+        session_link(request.session),
         "in",
         Mono(request.workspace),
         "·",
@@ -101,10 +95,10 @@ def resolve_form(session_id: str, record: Record) -> Form:
 
 def _unknown(console: Console, record: Record) -> Card:
     session_id = console.ledger.summary(record)["session"]
-    job = Link(record.handler, "jobs", {"session": session_id, "id": record.id})
+    job = job_link(record.handler, session_id, record.id)
     about: list[Inline] = [
         "It may or may not have taken effect, and was not run again. From",
-        _session_link(session_id),
+        session_link(session_id),
     ]
     blocks: list[Block] = [
         Text([*about, "·", Moment(record.finished)], quiet=True),
@@ -119,7 +113,7 @@ def _interrupted(console: Console, session_id: str, jobs: int) -> Card:
     text = f"Its host ended {when}. Resuming takes up what can be recovered."
     about = Text([opening(console.store, session), "in", Mono(session["workspace"])], quiet=True)
     row = Row([Text(Button("Resume", "sessions/resume", {"id": session_id}, tone="busy")), Text(text, quiet=True)])
-    return Card([Badge("interrupted"), _session_link(session_id)], [about, row], "warn", key=session_id)
+    return Card([Badge("interrupted"), session_link(session_id)], [about, row], "warn", key=session_id)
 
 
 async def approve(visit: Visit) -> str:
@@ -133,7 +127,7 @@ async def deny(visit: Visit) -> str:
 
 
 async def _answer(visit: Visit, answer: Answer) -> str:
-    if (asked := visit.console.questions.get(visit["id"])) and not asked.answer.done():
+    if (asked := visit.console.listener.questions.get(visit["id"])) and not asked.answer.done():
         asked.answer.set_result(answer)
         return ""
     if not any(each.id == visit["id"] for each in await waiting(visit.store)):
@@ -144,7 +138,7 @@ async def _answer(visit: Visit, answer: Answer) -> str:
     if any(each.root == request.root for each in await waiting(visit.store)):
         return "The session goes on once its other calls are answered."
     try:
-        await turns.resume(attrs.evolve(visit, values={"id": request.root}))
+        await turns.resume_session(visit, request.root)
     except HostbusError as error:
         return f"The session was not resumed: {error}"
     return "The session goes on."

@@ -11,7 +11,19 @@ from hostbus_bus import RELAYS
 
 from ..blocks import Badge, Block, Code, Facts, Heading, Inline, Link, Moment, Section, Span, Table, Text
 from ..pages import Visit
-from .shown import PAGE_CHARACTERS, PAGE_ROWS, bad_exit, duration, gist, pager, result_blocks, value_blocks, whole_text
+from .shown import (
+    PAGE_CHARACTERS,
+    PAGE_ROWS,
+    bad_exit,
+    duration,
+    gist,
+    job_link,
+    pager,
+    result_blocks,
+    session_link,
+    value_blocks,
+    whole_text,
+)
 
 _TIMELINE_ROWS = 200
 # Not the result, which may have many megabytes.
@@ -39,11 +51,11 @@ def link(session: Row, call: Row, text: str = "") -> Link:
     return Link(text or call["tool"], "sessions", {"id": session["id"], "call": call["id"]})
 
 
-def job_link(visit: Visit, session: Row, call: Row) -> Link | None:
+def link_to_job(visit: Visit, session: Row, call: Row) -> Link | None:
     arguments = loads(call["arguments"]) if call["tool"] == "execution_bus" else None
     job_id = str((arguments or {}).get("requestId") or call["key"] or call["id"])
     job = visit.console.ledger.get(session["number"], job_id)
-    return Link("Open the job", "jobs", {"session": session["id"], "id": job_id}) if job else None
+    return job_link("Open the job", session["id"], job_id) if job else None
 
 
 async def result_of(visit: Visit, session: Row, call: Row) -> Result:
@@ -74,10 +86,9 @@ def listing(visit: Visit, session: Row) -> list[Block]:
         ]
         for call in found[:PAGE_ROWS]
     ]
-    last = found[-2]["id"] if len(found) > PAGE_ROWS else None
     return [
         Table(["State", "Call", "Started", "Took"], rows, "No calls yet."),
-        *pager("sessions", {"id": session["id"], "tab": "calls"}, last, is_first=not visit.get("before")),
+        *pager(visit, "sessions", {"id": session["id"], "tab": "calls"}, [call["id"] for call in found]),
     ]
 
 
@@ -87,11 +98,11 @@ async def detail(visit: Visit, session: Row) -> list[Block]:
         raise ConfigError(f"The session {session['id']} has no such call.")
     parent = call["parent"] and logged(visit.store, session["number"], call["parent"])
     facts = {
-        "Session": Link(session["id"], "sessions", {"id": session["id"]}),
+        "Session": session_link(session["id"]),
         "Nested in": parent and link(session, parent),
         "Started": Moment(call["started"]),
         "Took": took(call),
-        "Job": job_link(visit, session, call),
+        "Job": link_to_job(visit, session, call),
     }
     blocks: list[Block] = [Heading(call["tool"], state(visit.store, call)), Facts(facts)]
     blocks.append(Section("Arguments", value_blocks(loads(call["arguments"]))))

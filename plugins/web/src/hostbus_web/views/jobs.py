@@ -1,9 +1,9 @@
 """The page of jobs: what needs a person, the list, and one job."""
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from sqlite3 import Row
 from typing import Any
 
 from hostbus import ConfigError, HostbusError, JsonText, Result, Session, new_id, require_session
@@ -25,15 +25,27 @@ from ..blocks import (
     Moment,
     Mono,
     Notice,
+    Row,
     Section,
     Table,
     Tabs,
     Text,
 )
-from ..blocks import Row as Line
 from ..pages import Page, Visit
 from . import attention, calls
-from .shown import PAGE_ROWS, as_on_a_terminal, bad_exit, duration, gist, one_line, pager, result_blocks, value_blocks
+from .shown import (
+    PAGE_ROWS,
+    as_on_a_terminal,
+    bad_exit,
+    duration,
+    gist,
+    job_link,
+    one_line,
+    pager,
+    result_blocks,
+    session_link,
+    value_blocks,
+)
 
 _TAIL_BYTES = 32_000
 _FIRST_LOOK_SECONDS = 0.05
@@ -64,7 +76,7 @@ def _listing(visit: Visit) -> list[Block]:
         Field("handler", "Handler", handler, hint="Handler"),
         Field("session", "Session", session, hint="Session"),
     ]
-    blocks: list[Block] = [Tabs(tabs, state.title() or "All"), Line([Form("Filter", fields, values={"state": state})])]
+    blocks: list[Block] = [Tabs(tabs, state.title() or "All"), Row([Form("Filter", fields, values={"state": state})])]
     try:
         found = visit.console.ledger.newest(
             PAGE_ROWS + 1, state=state, session_id=session, handler=handler, before=before
@@ -76,7 +88,7 @@ def _listing(visit: Visit) -> list[Block]:
     return [
         *blocks,
         Table(["State", "Job", "Progress", "Session", "Created", "Took", ""], rows, empty),
-        *pager("jobs", filters, found[-2].number if len(found) > PAGE_ROWS else None, is_first=not before),
+        *pager(visit, "jobs", filters, [record.number for record in found]),
     ]
 
 
@@ -105,7 +117,7 @@ def _cancel_button(job: dict[str, Any]) -> Button | None:
 
 def _row(visit: Visit, record: Record) -> list[Inline]:
     job = visit.console.ledger.summary(record)
-    link = Link(record.handler, "jobs", {"session": job["session"], "id": record.id})
+    link = job_link(record.handler, job["session"], record.id)
     return [
         _state(job),
         ["↳" if record.is_nested else None, link, gist(visit.console.ledger.input(record))],
@@ -121,11 +133,11 @@ async def _detail(visit: Visit, record: Record) -> list[Block]:
     ledger = visit.console.ledger
     job = ledger.summary(record)
     session = require_session(visit.store, job["session"])
-    parent = Link(record.parent_id, "jobs", {"session": session["id"], "id": record.parent_id})
+    parent = job_link(record.parent_id, session["id"], record.parent_id)
     facts = {
         "Job": Mono(record.id),
         "Step of": parent if record.is_nested else None,
-        "Session": Link(session["id"], "sessions", {"id": session["id"]}),
+        "Session": session_link(session["id"]),
         "Preset": record.preset,
         "Created": Moment(record.created),
         "Took": _took(job),
@@ -145,7 +157,7 @@ async def _detail(visit: Visit, record: Record) -> list[Block]:
     return [*blocks, *await _produced(visit, session, record)]
 
 
-async def _produced(visit: Visit, session: Row, record: Record) -> list[Block]:
+async def _produced(visit: Visit, session: sqlite3.Row, record: Record) -> list[Block]:
     """Its output and traceback need all of its policies, and its result needs those that were added since."""
     outcome, output, traceback = None, [], []
     try:
@@ -183,7 +195,7 @@ async def _output(visit: Visit, screen: Screen, record: Record) -> list[Block]:
 
 async def cancel(visit: Visit) -> str:
     @asynccontextmanager
-    async def open_session(row: Row, preset: str) -> AsyncIterator[Session]:
+    async def open_session(row: sqlite3.Row, preset: str) -> AsyncIterator[Session]:
         yield await visit.session(row["id"], preset)
 
     record = await visit.console.ledger.cancel(_record(visit), open_session)
@@ -205,9 +217,9 @@ async def start(visit: Visit) -> Link:
         results.append(await session.call(tool, arguments, key=key))
 
     task = console.start(call())
-    while not any(asked.question.call.key == key for asked in console.questions.values()):
+    while not any(asked.question.call.key == key for asked in console.listener.questions.values()):
         if console.ledger.get(session.number, key):
-            return Link("Started.", "jobs", {"session": session.id, "id": key})
+            return job_link("Started.", session.id, key)
         if holder := session.log.key_holder(key):
             return Link("Started.", "sessions", {"id": session.id, "call": holder["id"]})
         if task.done():

@@ -39,7 +39,18 @@ from ..blocks import (
 )
 from ..pages import Page, Visit
 from . import attention, calls, settings, turns
-from .shown import PAGE_ROWS, gist, one_line, opening, pager, result_blocks, shortened, value_blocks, whole_text
+from .shown import (
+    PAGE_ROWS,
+    gist,
+    one_line,
+    opening,
+    pager,
+    result_blocks,
+    session_link,
+    shortened,
+    value_blocks,
+    whole_text,
+)
 
 _PAGE_MESSAGES = 40
 _CARD_CHARACTERS, _CARD_BYTES = 3000, 200_000
@@ -72,7 +83,7 @@ async def _listing(visit: Visit) -> list[Block]:
     rows: list[list[Inline]] = [
         [
             Badge("waiting" if row["id"] in waiting else session_summary(visit.store, row)["state"]),
-            Link(row["id"], "sessions", {"id": row["id"]}),
+            session_link(row["id"]),
             opening(visit.store, row),
             None if row["shared"] else one_line(row["preset"], 40),
             Mono(row["workspace"], clipped=True),
@@ -80,10 +91,9 @@ async def _listing(visit: Visit) -> list[Block]:
         ]
         for row in found[:PAGE_ROWS]
     ]
-    last = found[-2]["number"] if len(found) > PAGE_ROWS else None
     return [
         Table(["State", "Session", "Began with", "Preset", "Workspace", "Created"], rows, "No sessions yet."),
-        *pager("sessions", {}, last, is_first=not visit.get("before")),
+        *pager(visit, "sessions", {}, [row["number"] for row in found]),
     ]
 
 
@@ -110,13 +120,12 @@ async def _chat(visit: Visit, session: Row, models: list[str]) -> list[Block]:
     sql = f"""SELECT * FROM messages WHERE session = ? AND position < ? AND kind != 'output'
               ORDER BY position DESC LIMIT {_PAGE_MESSAGES + 1}"""
     found = visit.store.read(sql, session["number"], visit.number("before", 2**53))
-    last = found[-2]["position"] if len(found) > _PAGE_MESSAGES else None
-    blocks = pager("sessions", {"id": session["id"]}, last, is_first=not visit.get("before"))
+    blocks = pager(visit, "sessions", {"id": session["id"]}, [row["position"] for row in found], _PAGE_MESSAGES)
     for row in reversed(found[:_PAGE_MESSAGES]):
         blocks += await _message(visit, session, row)
     if visit.get("before"):
         return blocks
-    if arriving := visit.console.arriving.get(session["id"]):
+    if arriving := visit.console.listener.arriving.get(session["id"]):
         blocks.append(Message(Badge("writing", "busy"), "".join(arriving)))
     return [*blocks, *await attention.approvals(visit.console, session["id"]), _composer(visit, session, models)]
 
@@ -154,7 +163,7 @@ async def _tool_card(visit: Visit, session: Row, use: dict[str, Any]) -> Details
     blocks = value_blocks(arguments, _CARD_CHARACTERS)
     if call["finished"] and call["size"] <= _CARD_BYTES:
         blocks += result_blocks(await calls.result_of(visit, session, call), _CARD_CHARACTERS)
-    job = calls.job_link(visit, session, call)
+    job = calls.link_to_job(visit, session, call)
     blocks.append(Text([calls.link(session, call, "The whole call"), job and "·", job]))
     return Details(
         [state, call["tool"], gist(arguments), job if state.text == "running" else calls.took(call)],

@@ -14,6 +14,7 @@ from hostbus.strict_json import loads
 from ..blocks import Badge, Block, Button, Field, Form, Inline, Link, Mono, Section, Table, Tabs, Text
 from ..pages import Page, Visit
 
+MIGRATIONS = ["CREATE TABLE web_models (position INTEGER PRIMARY KEY, name TEXT NOT NULL) STRICT"]
 _MOST_MODELS = 20
 
 
@@ -27,6 +28,10 @@ async def view(visit: Visit) -> list[Block]:
 
 def models_of(setting: str | Sequence[str]) -> list[str]:
     return [setting] if isinstance(setting, str) else list(setting)
+
+
+def typed_models(visit: Visit) -> list[str]:
+    return visit.get("models").replace(",", " ").split()
 
 
 def usual_models(visit: Visit) -> list[str]:
@@ -47,7 +52,7 @@ async def _models(visit: Visit) -> list[Block]:
 
 
 async def save_models(visit: Visit) -> str:
-    names = list(dict.fromkeys(visit.get("models").replace(",", " ").split()))
+    names = list(dict.fromkeys(typed_models(visit)))
     for name in names:
         if not all(name.partition(":")):
             raise ConfigError(f"Name a model as PROVIDER:NAME, not {name[:100]!r}.")

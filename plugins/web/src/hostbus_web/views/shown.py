@@ -1,14 +1,15 @@
-"""Arguments, results and durations as blocks."""
+"""What several pages show alike: arguments, results, durations and links."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from sqlite3 import Row
 from typing import Any
 
 from hostbus import Result, Store
 
 from ..blocks import Badge, Block, Code, Facts, Inline, Link, Mono, Notice, Text, Tone, Values
+from ..pages import Visit
 
 PAGE_ROWS = 25
 PAGE_CHARACTERS = 50_000
@@ -94,8 +95,16 @@ def result_blocks(result: Result, limit: int = PAGE_CHARACTERS) -> list[Block]:
     return [*replay, *value_blocks(result.value, limit)]
 
 
-def pager(page: str, query: Values, last: str | int | None, *, is_first: bool) -> list[Block]:
-    """Links to the newest rows, and to those before *last*."""
-    newest = None if is_first else Link("← Newest", page, query)
-    older = None if last is None else Link("Older →", page, {**query, "before": last})
+def session_link(session_id: str) -> Link:
+    return Link(session_id, "sessions", {"id": session_id})
+
+
+def job_link(text: str, session_id: str, job_id: str) -> Link:
+    return Link(text, "jobs", {"session": session_id, "id": job_id})
+
+
+def pager(visit: Visit, page: str, query: Values, keys: Sequence[str | int], size: int = PAGE_ROWS) -> list[Block]:
+    """Links to the newest rows and to older ones. *keys* are those of this page's *size* rows, and of any one more."""
+    newest = Link("← Newest", page, query) if visit.get("before") else None
+    older = Link("Older →", page, {**query, "before": keys[size - 1]}) if len(keys) > size else None
     return [Text([newest, "·" if newest and older else None, older])] if newest or older else []
