@@ -1,4 +1,4 @@
-"""The policy as a plugin: from a call to its steps, and from the rules that fit them to a verdict."""
+"""The policy as a plugin: its settings, their checks, and the way from a call to its steps."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -6,11 +6,11 @@ lazy from difflib import get_close_matches
 
 import attrs
 
-from hostbus import Ask, Call, Deny, Host, Session, Tool, hookimpl, in_thread
+from hostbus import Ask, Call, Deny, Host, Tool, hookimpl, in_thread
 
 from .rules import Rule
-from .steps import File, Step
-from .wildcards import Fit
+from .steps import File
+from .verdicts import Rules, judge
 lazy from .lines import steps_of
 
 _ENVELOPE = "execution_bus"
@@ -35,17 +35,17 @@ class Policy:
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     default: Literal["allow", "ask", "deny"] = "ask"
-    _rules: dict[str, list[Rule]] = attrs.field(init=False)
+    _rules: Rules = attrs.field(init=False)
 
     @_rules.default
-    def _parse_rules(self) -> dict[str, list[Rule]]:
+    def _parse_rules(self) -> Rules:
         return {setting: list(_parse(setting, getattr(self, setting))) for setting in ("deny", "ask", "allow")}
 
     def _all_rules(self) -> Iterator[Rule]:
         return (rule for rules in self._rules.values() for rule in rules)
 
     @hookimpl(tryfirst=True)  # Tools are registered in reverse, so by now all of them are there.
-    async def hostbus_register_tools(self, host: Host) -> list[Tool]:
+    def hostbus_register_tools(self, host: Host) -> list[Tool]:
         """Refuse a rule that would silently never apply."""
         tools = {tool.name.lower(): tool for tool in host.tools}
         for rule in self._all_rules():
@@ -56,14 +56,14 @@ class Policy:
         return []
 
     @hookimpl
-    async def hostbus_doctor(self, host: Host) -> list[str]:
+    def hostbus_doctor(self, host: Host) -> list[str]:
         names = [*(tool.name for tool in host.tools), *_ACCESS.values()]
         unused = [rule for rule in self._all_rules() if not any(map(rule.names, names))]
         return [f"The rule `{rule.text}` names no tool of this preset. Correct it or remove it." for rule in unused]
 
     @hookimpl
     async def hostbus_pre_execute(self, call: Call) -> Deny | Ask | None:
-        rules, default, session = self._rules, self.default, call.session
+        rules, default = self._rules, self.default
         if call.tool == _ENVELOPE and call.arguments["type"] == "request":
             # The handler's own call is judged next, so only a rule about the envelope itself applies here.
             rules = {setting: [rule for rule in rules[setting] if rule.tool == _ENVELOPE] for setting in rules}
@@ -74,8 +74,8 @@ class Policy:
             return None
         command = call.arguments.get("command")
         if isinstance(command, str) and any(_looks_into(rule, call.tool) for each in rules.values() for rule in each):
-            return await in_thread(lambda: _judge(call.tool, steps_of(command) or [None], rules, default, session))
-        return _judge(call.tool, [_file_of(call)], rules, default, session)
+            return await in_thread(lambda: judge(call, steps_of(command) or [None], rules, default))
+        return judge(call, [_file_of(call)], rules, default)
 
 
 def _looks_into(rule: Rule, tool: str) -> bool:
@@ -104,34 +104,3 @@ def _check(rule: Rule, tools: dict[str, Tool], host: Host) -> None:
     elif rule.tool.isalpha() and not host.tools.registered(rule.tool):
         for meant in get_close_matches(rule.tool, tools, n=1, cutoff=0.75):
             raise ValueError(f"there is no such tool; did you mean {meant}?")
-
-
-def _judge(
-    tool: str, steps: Sequence[Step | None], rules: dict[str, list[Rule]], default: str, session: Session
-) -> Deny | Ask | None:
-    """The strictest of the steps' verdicts."""
-    verdicts = [_judge_step(tool, step, rules, default, session) for step in dict.fromkeys(steps)]
-    return next((each for each in verdicts if isinstance(each, Deny)), None) or next(filter(None, verdicts), None)
-
-
-def _judge_step(
-    tool: str, step: Step | None, rules: dict[str, list[Rule]], default: str, session: Session
-) -> Deny | Ask | None:
-    def fitting(setting: str, fit: Fit) -> Rule | None:
-        return next((rule for rule in rules[setting] if rule.fit(tool, step, session) == fit), None)
-
-    subject = step or f"the tool {tool}"
-    if rule := fitting("deny", Fit.YES):
-        return Deny(
-            f"the rule `{rule.text}` denies {subject}. Do not try it another way; tell the user if you need it."
-        )
-    if rule := fitting("ask", Fit.YES):
-        return Ask(f"the rule `{rule.text}` asks about {subject}")
-    if rule := fitting("deny", Fit.MAYBE) or fitting("ask", Fit.MAYBE):
-        return Ask(f"the rule `{rule.text}` might apply to {subject}")
-    only_reads = isinstance(step, File) and step.redirected and step.access == "read"  # Its command is judged too.
-    if default == "allow" or only_reads or fitting("allow", Fit.YES):
-        return None
-    if default == "ask" or fitting("allow", Fit.MAYBE):
-        return Ask(f"no rule allows {subject}")
-    return Deny(f"no rule allows {subject}. Use what the preset allows, or tell the user what you need.")

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from functools import cached_property
 
 import attrs
 
@@ -59,7 +60,7 @@ class Rule:
                     return paths.fit(paths.widened(self.pattern, session.workspace), step.path, session)
                 return Fit.YES if paths.is_allowed(self.pattern, step.path, session) else Fit.NO
             case Command() if self.names(tool):
-                return self._fit_command(self.pattern, step)
+                return self._fit_command(step)
             case Command() if self.tool == "read" and self.restricts:  # Such as `cat .env`.
                 patterns = paths.widened(self.pattern, session.workspace)
                 named = {word for word in step.words[1:] if len(word) < _MAX_PATH}
@@ -68,8 +69,13 @@ class Rule:
                 return Fit.MAYBE
         return Fit.NO
 
-    def _fit_command(self, pattern: str, command: Command) -> Fit:
-        whole = BREAK.join(shlex.split(pattern))
+    @cached_property
+    def _command_pattern(self) -> str:
+        """Not worked out in `parse`, since a pattern for a path need not be a command's words."""
+        return BREAK.join(shlex.split(self.pattern or ""))
+
+    def _fit_command(self, command: Command) -> Fit:
+        whole = self._command_pattern
         patterns = {whole, whole.removesuffix(f"{BREAK}*")}
         sure = [(*command.variables, *command.words)]
         possible = []
