@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -144,6 +145,21 @@ async def test_the_kernel_is_in_the_sandbox(opened, run, hostbus_home, tmp_path,
         assert guarded["value"] == "1"
         assert "put back" in guarded["note"]
         assert not (tmp_path / ".git/commondir").exists()
+
+
+async def test_the_warden_outside_the_sandbox_looks_for_no_library_in_the_workspace(opened, run, tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"), prepend=os.pathsep)
+    environments = []
+    async with opened() as session:
+        await run(session, "1")
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                command = (process / "cmdline").read_bytes()
+                if b"warden.py" in command and bytes(tmp_path) in command:
+                    environments.append((process / "environ").read_bytes())
+
+    assert [bytes(tmp_path / "lib") in each for each in environments] == [False]
 
 
 async def test_without_a_sandbox_each_cell_needs_approval(opened, run):

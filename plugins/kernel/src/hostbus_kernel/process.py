@@ -100,6 +100,7 @@ class KernelProcess:
         warden = await asyncio.create_subprocess_exec(
             *(sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", *arguments),
             cwd="/",
+            env=_loader_settings(),
             pass_fds=[self._output],
             stdin=theirs,
             stdout=asyncio.subprocess.DEVNULL,
@@ -220,6 +221,14 @@ def _listener(folder: str) -> socket.socket:
         listener.close()
         raise
     return listener
+
+
+def _loader_settings() -> dict[str, str]:
+    """What some builds of Python need to start, and to spell paths as the host does."""
+    settings = {name: os.environ[name] for name in ("LANG", "LC_ALL", "LC_CTYPE") if name in os.environ}
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    own = [folder for folder in libraries if Path(folder).is_relative_to(sys.base_prefix)]  # Not the workspace's.
+    return settings | ({"LD_LIBRARY_PATH": os.pathsep.join(own)} if own else {})
 
 
 def _environment(temporary: Path) -> dict[str, str]:
