@@ -1,45 +1,38 @@
-"""The bus: admitting a request or joining it, wherever it runs, and waiting for its end."""
+"""The bus: admitting a request, joining it or taking it over, wherever it runs, and waiting for its end."""
 
 import asyncio
+import copy
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-from hostbus import Call, ConfigError, Host, Postponed, Session, Tool, ToolError, suggest
+import attrs
 
-from . import answers, delivery, records, recovery
-from .callers import Callers
+from hostbus import Call, ConfigError, Host, Job, Postponed, Session, Tool, ToolError, suggest
+
+from . import answers, delivery, neighbours, outcomes, records
 from .handlers import Handler
-from .jobs import RequestJob
-from .neighbours import Neighbours
-from .protocol import TOOL_NAME, Message, inner_call
+from .pool import Pool
+from .protocol import TOOL_NAME, Message, inner_call, work_of
 from .records import Record
 from .runs import Run
 from .settings import Settings
-from .slots import Slots
 
 _SWEEP_SECONDS, _SWEEP_ROWS = 60, 500
 
 
-class Bus:
+class Bus(Pool):
     """One host's bus. `Bus.of(host)` finds it."""
 
-    def __init__(self, host: Host, settings: Settings) -> None:
-        self.host = host
-        self.settings = settings
-        self.closed = False
+    def __init__(self, host: Host, settings: Settings, make_job: Callable[[Bus, Session, str], Job]) -> None:
+        super().__init__(host, settings)
         self.handlers: dict[str, Handler] = {}
-        self.runs: dict[tuple[int, str], Run] = {}  # From admission until the end is on disk.
-        self.neighbours = Neighbours(self)
-        self.callers = Callers(self)
-        self._live: dict[str, Run] = {}  # By the id of the call that each works for.
         self._withdrawals: dict[str, Callable[[], None]] = {}
-        self._slots = Slots(settings.concurrency)
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._loop = asyncio.get_running_loop()
+        self._make_job = make_job
         self._next_sweep = 0.0
 
     @staticmethod
@@ -68,14 +61,14 @@ class Bus:
         def unregister() -> None:
             if self.host.tools.registered(handler.name) is tool:
                 remove_tool()
-                del self.handlers[handler.name]
+                del self.handlers[handler.name], self._withdrawals[handler.name]
 
         self._withdrawals[handler.name] = unregister
         return unregister
 
     def replace(self, handler: Handler) -> Callable[[], None]:
         """Offer *handler* in place of the one that has its name."""
-        self._withdrawals.pop(handler.name)()
+        self._withdrawals[handler.name]()
         return self.register(handler)
 
     def offered(self, name: str) -> Handler:
@@ -129,11 +122,11 @@ class Bus:
         while True:
             record = await self.find(session, message.request_id)
             self.refuse_if_closed()
+            replayed = record is not None and record.ended
             if record:
                 _refuse_conflict(record, digest)
-                if refusal := self._check_message(record, message):
-                    raise refusal
-            replayed = record is not None and record.ended
+                if not replayed:  # The protocol puts these refusals before WAITER_LIMIT.
+                    self._check_message(record, message)
             with self.callers.waiting(call, message.request_id, limited=not replayed, cancels=call.wait is None):
                 run = None
                 if record:
@@ -159,6 +152,52 @@ class Bus:
                 return await following
         return await self.find(call.session, message.request_id)
 
+    def _admit(
+        self, call: Call, message: Message, work: Call, handler: Handler | None, bound: Any, digest: bytes
+    ) -> Run:
+        session, host, parent = call.session, self.host, self.enclosing(call)
+        self.refuse_if_full(parent)
+        identity = (session.number, message.request_id, work.tool, digest, call.id, message.id or None)
+        traits = (int(handler.recovery is not None), handler.variant) if handler else (0, "")
+        record = Record(*identity, host.preset.name, str(session.workspace), *traits, host.store.owners.mine)
+        run = Run(self, self._make_job(self, session, record.id), record, work, handler, bound)
+        self.enter(run, force=False)
+        if parent:
+            self.lend_slot(parent, run)
+        if time.monotonic() >= self._next_sweep:
+            self._sweep()
+        self.spawn(run.keep(partial(run.admit, call)))
+        return run
+
+    def _sweep(self) -> None:
+        """Drop expired results, a few at a time, with commits that happen anyway."""
+
+        def sweep(db: Connection) -> None:
+            if records.sweep(db, _SWEEP_ROWS) == _SWEEP_ROWS:
+                self._next_sweep = 0
+
+        self._next_sweep = time.monotonic() + min(_SWEEP_SECONDS, self.settings.retention_seconds)
+        self.host.store.write_soon(sweep)
+
+    def _check_message(self, record: Record, message: Message) -> None:
+        store = self.host.store
+        if message.id and (refusal := store.look(lambda db: records.note_message(db, record, message, keep=False))):
+            raise refusal
+
+    async def _note(self, call: Call, record: Record, message: Message) -> None:
+        """Log a call to a known request, with its message. If the request has ended, one commit does it all."""
+
+        def note(db: Connection) -> ToolError | None:
+            return records.note_message(db, record, message, keep=True) if message.id else None
+
+        if record.ended:
+            self._check_message(record, message)
+            call.log_with_result(note)
+        elif refusal := await call.log(note):
+            raise refusal
+
+    # Looking, waiting and stopping
+
     def key_for(self, session: Session, handler: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
         """For callers that send no keys: one under which identical calls share a run until its result is delivered.
 
@@ -174,94 +213,6 @@ class Bus:
         found = self.host.store.look(lambda db: records.undelivered(db, session.number, limit))
         return [answers.listing(record) for record in found]
 
-    def refuse_if_closed(self) -> None:
-        if self.closed:
-            raise Postponed("CLOSED", "The bus is shutting down. Send this again once it is back.")
-
-    def _admit(
-        self, call: Call, message: Message, work: Call, handler: Handler | None, bound: Any, digest: bytes
-    ) -> Run:
-        parent = self._enclosing(call)
-        if len(self._live) >= self.settings.record_limit or (
-            self._slots.queued >= self.settings.queue_limit
-            and not self._slots.has_room(parent.ticket if parent else None)
-        ):
-            raise ToolError(
-                "BACKPRESSURE", "The bus is full, and nothing started. Send this again when work has ended."
-            )
-        session, host = call.session, self.host
-        identity = (session.number, message.request_id, work.tool, digest, call.id, message.id or None)
-        traits = (int(handler.recovery is not None), handler.variant) if handler else (0, "")
-        record = Record(*identity, host.preset.name, str(session.workspace), *traits, host.store.owners.mine)
-        run = self.enter(record, work, handler, bound, force=False)
-        if parent:
-            self._slots.wait_for(parent.ticket, run.ticket)
-        self._sweep()
-        self.spawn(run.keep(partial(run.admit, call)))
-        return run
-
-    def enter(self, record: Record, work: Call, handler: Handler | None, bound: Any, *, force: bool) -> Run:
-        run = Run(self, RequestJob(self, work.session, record.id), record, work, handler, bound)
-        self.runs[record.key] = self._live[work.id] = run
-        self._slots.enter(run.ticket, force=force)
-        if record.is_nested and (parent := self.runs.get((record.session, record.parent_id))):
-            parent.adopt(run)
-        self.neighbours.keep_in_touch()
-        return run
-
-    def retire(self, run: Run, *, forget: bool) -> None:
-        """Free the capacity of a run that has stopped. Once it is forgotten, the store answers for it."""
-        if self._live.get(run.work.id) is run:
-            del self._live[run.work.id]
-            self._slots.leave(run.ticket)
-        if forget and self.runs.get(run.record.key) is run:
-            del self.runs[run.record.key]
-
-    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.Task(coroutine, loop=self._loop, eager_start=True)
-        if not task.done() or task.cancelled() or task.exception():
-            self._tasks.add(task)
-            task.add_done_callback(self._reap)
-
-    def _reap(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._loop.call_exception_handler({"message": "A task of the bus failed", "exception": error})
-
-    # Looking and waiting
-
-    async def find(self, session: Session, request_id: str) -> Record | None:
-        """A request's record. One that is being admitted is waited for, since it may yet be refused."""
-        while run := self.runs.get((session.number, request_id)):
-            if run.admitted:
-                return run.record
-            await run.until(run.is_decided)
-        return self.host.store.look(lambda db: records.find(db, session.number, request_id))
-
-    def is_orphan(self, record: Record) -> bool:
-        owners = self.host.store.owners
-        if record.ended or record.key in self.runs:
-            return False
-        return record.owner == owners.mine or not owners.is_alive(record.owner)
-
-    def _check_message(self, record: Record, message: Message) -> ToolError | None:
-        if not message.id:
-            return None
-        return self.host.store.look(lambda db: records.note_message(db, record, message.id, message.type, keep=False))
-
-    async def _note(self, call: Call, record: Record, message: Message) -> None:
-        """Log a call to a known request, with its message. If the request has ended, one commit does it all."""
-
-        def note(db: Connection) -> ToolError | None:
-            return records.note_message(db, record, message.id, message.type, keep=True) if message.id else None
-
-        if not record.ended:
-            refusal = await call.log(note)
-        elif not (refusal := self._check_message(record, message)):
-            call.log_with_result(note)
-        if refusal:
-            raise refusal
-
     async def follow(
         self, call: Call, request_id: str, work: Call | None = None, *, to_end: bool, run: Run | None = None
     ) -> Record | None:
@@ -272,8 +223,8 @@ class Bus:
         session = call.session
         while True:
             if run := run or self.runs.get((session.number, request_id)):
-                if parent := self._enclosing(call, waits_for=run):
-                    self._slots.wait_for(parent.ticket, run.ticket)
+                if parent := self.enclosing(call, waits_for=run):
+                    self.lend_slot(parent, run)
                 await run.until(run.is_over if to_end else run.is_over_or_in_background)
                 if run.failure:
                     raise run.failure
@@ -283,24 +234,11 @@ class Bus:
             if record is None or record.ended or (work and record.digest != records.digest_of(work)):
                 return record
             if self.is_orphan(record):
-                run = await recovery.take_over(self, session, record, work)
+                run = await self.take_over(session, record, work)
             elif record.background and not to_end:
                 return record
             elif record.key not in self.runs:
-                await self.neighbours.watch(call, record, to_end=to_end)
-
-    def _enclosing(self, call: Call, waits_for: Run | None = None) -> Run | None:
-        """The nearest running request that *call* is nested in, or that its session works for."""
-        nearest, parent = None, call.parent or call.session.caller
-        while parent:
-            if run := self._live.get(parent.id):
-                if run is waits_for:
-                    raise ToolError("INVALID_REQUEST", "A request cannot wait for itself. Use another id.")
-                nearest = nearest or run
-            parent = parent.parent or parent.session.caller
-        return nearest
-
-    # Stopping
+                await neighbours.watch(self, call, record, to_end=to_end)
 
     async def cancel(self, session: Session, record: Record) -> None:
         """Cancel a request and its steps, for everyone."""
@@ -308,37 +246,48 @@ class Bus:
             # Orphans are taken over, since only their handlers can stop what they left running outside.
             for request_id in await self.host.store.write(lambda db: records.ask_to_cancel(db, record)):
                 if (latest := await self.find(session, request_id)) and self.is_orphan(latest):
-                    await recovery.take_over(self, session, latest)
+                    await self.take_over(session, latest)
         if run := self.runs.get(record.key):
             run.cancel()
 
-    def _sweep(self) -> None:
-        """Drop expired results, a few at a time, with commits that happen anyway."""
+    # What a dead or closed host left
 
-        def sweep(db: Connection) -> None:
-            if records.sweep(db, _SWEEP_ROWS) == _SWEEP_ROWS:
-                self._next_sweep = 0
-
-        if (now := time.monotonic()) >= self._next_sweep:
-            self._next_sweep = now + min(_SWEEP_SECONDS, self.settings.retention_seconds)
-            self.host.store.write_soon(sweep)
-
-    async def close(self) -> None:
-        """End within the grace period, whatever handlers, policies and the job service do."""
-        self.closed = self._slots.paused = True
-        runs = list(self.runs.values())  # Parents come before their steps, so a cancel reaches those first.
-        for run in runs:
-            run.shut_down()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self.settings.grace_seconds + 0.25):
-                for run in runs:
-                    await run.until(run.is_over)
-        for run in runs:
-            if not run.over:
-                run.abandon()
-        for task in self._tasks:
-            task.cancel()
-        self.neighbours.close()
+    async def take_over(self, session: Session, record: Record, work: Call | None = None) -> Run:
+        """Try to become the owner of an orphan. *work* is the handler's call, if that has just passed the policy."""
+        handler, bound = self.handlers.get(record.handler), None
+        if handler and handler.variant != record.variant:
+            handler = None
+        authorized, work = work is not None, work or work_of(session, record.call_id)
+        if str(session.workspace) != record.workspace:  # The work was asked for there, and must not land elsewhere.
+            work = attrs.evolve(work, session=copy.copy(session))
+            work.session.workspace = Path(record.workspace)
+        parent = await self.find(session, record.parent_id) if record.is_nested and record.state == "queued" else None
+        obstacle = outcomes.PARENT_ENDED if parent and parent.ended else None
+        if obstacle is None and (record.state == "queued" or (handler.recovery if handler else record.recoverable)):
+            if handler is None and not record.cancel_requested:
+                wanted = f"{record.variant} handler {record.handler}".strip()
+                raise Postponed(
+                    "UNKNOWN_HANDLER",
+                    f"The request {record.id} was left as it is, because this host has no {wanted}. Take it up from "
+                    f"a program that has it, with the preset {record.preset}, or end it: `hostbus jobs cancel`.",
+                )
+            try:
+                bound = handler and self.offered(record.handler).bind(work.arguments)
+                if not authorized:
+                    await self.host.policy.authorize(work)
+            except Postponed:
+                raise
+            except ToolError as refusal:
+                obstacle = outcomes.refused(refusal, had_started=record.state == "running")
+        self.refuse_if_closed()
+        if not (run := self.runs.get(record.key)):
+            run = Run(self, self._make_job(self, work.session, record.id), record, work, handler, bound)
+            self.enter(run, force=record.state == "running")  # It had a slot already.
+            self.spawn(run.keep(run.claim, obstacle))
+        await run.until(run.is_decided)
+        if run.failure:
+            raise run.failure
+        return run
 
 
 def _refuse_conflict(record: Record, digest: bytes) -> None:

@@ -5,19 +5,31 @@ import concurrent.futures
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from hostbus import ID_RULE, Call, Result, ToolError, is_id
 from hostbus.strict_json import encode_result, loads
 
-if TYPE_CHECKING:
-    from .runs import Run
+from .records import Record
 
 MAX_CHECKPOINT_BYTES = 65_536
 
 
+class Running(Protocol):
+    """What a context needs of its request's run."""
+
+    record: Record
+    work: Call
+
+    def require_live(self) -> None: ...
+    def require_open_host(self) -> None: ...
+    def report_progress(self, percent: float, text: str) -> None: ...
+    async def save_checkpoint(self, text: str) -> None: ...
+    async def to_background(self) -> None: ...
+
+
 class _View:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Running) -> None:
         self._run = run
 
     @property
@@ -37,7 +49,7 @@ class _View:
 
     @property
     def workspace(self) -> Path:
-        return self._run.session.workspace
+        return self._run.work.session.workspace
 
     @property
     def cancel_requested(self) -> bool:
@@ -51,7 +63,7 @@ class _View:
 
 
 class Context(_View):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Running) -> None:
         super().__init__(run)
         self._nested_calls = 0
 

@@ -2,18 +2,16 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from hostbus import Call, Session, ToolError
 
-from . import answers, delivery, recovery
+from . import answers, delivery
+from .bus import Bus
 from .records import Record
 from .screen import Screen
-
-if TYPE_CHECKING:
-    from .bus import Bus
 
 
 @attrs.frozen(eq=False)
@@ -53,7 +51,7 @@ class RequestJob:
         record = await self._find(call)
         if record and not record.ended:
             if bus.is_orphan(record):  # Outside the timeout, which must not cut a recovery's policy short.
-                await recovery.take_over(bus, self.session, record)
+                await bus.take_over(self.session, record)
             with bus.callers.waiting(call, self.id, cancels=False), suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await bus.follow(call, self.id, to_end=True)

@@ -25,11 +25,10 @@ class Outcome:
 
 
 NEVER_STARTED = Outcome("cancelled")
+PARENT_ENDED = Outcome("cancelled", "CANCELLED", "It never started, and the request that wanted it has ended.")
 OUTLASTED_GRACE = Outcome(
     "unknown", "CANCELLATION_UNCONFIRMED", "The handler did not stop when asked, and may still finish its work."
 )
-
-
 STEP_NOT_STOPPED = Outcome(
     "unknown", "CANCELLATION_UNCONFIRMED", "The handler stopped, but work that it had begun may still finish."
 )

@@ -36,7 +36,7 @@ class BusPlugin(Settings):
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
         await host.store.migrate("bus", records.MIGRATIONS)
-        self._bus = Bus(host, self)
+        self._bus = Bus(host, self, RequestJob)
         yield
 
     @hookimpl

@@ -1,15 +1,12 @@
 """The message that the `execution_bus` tool takes, checked in the protocol's order."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from hostbus import ID_RULE, Call, Session, ToolError, is_id
 from hostbus.strict_json import byte_size, dumps
-
-if TYPE_CHECKING:
-    from .records import Record
 
 TOOL_NAME = "execution_bus"
 VERSION = 1
@@ -47,9 +44,9 @@ def inner_call(call: Call) -> Call:
     return attrs.evolve(call, tool=payload["handler"], arguments=payload["input"], key=call.arguments["requestId"])
 
 
-def work_of(session: Session, record: Record) -> Call:
+def work_of(session: Session, call_id: str) -> Call:
     """The handler's call, rebuilt from the call that brought the request."""
-    call = session.logged_call(record.call_id)
+    call = session.logged_call(call_id)
     return inner_call(call) if call.tool == TOOL_NAME else call
 
 

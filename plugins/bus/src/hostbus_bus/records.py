@@ -11,7 +11,7 @@ import attrs
 from hostbus import Call, ToolError
 from hostbus.strict_json import canonical
 
-from .protocol import MAX_MESSAGES
+from .protocol import MAX_MESSAGES, Message
 
 MIGRATIONS = [
     """
@@ -247,6 +247,27 @@ def ask_to_cancel(db: Connection, record: Record) -> list[str]:
     return ids
 
 
+def poked(db: Connection, owner: str) -> list[Row]:
+    """The number, session and id of each of *owner*'s requests that another process has asked to cancel."""
+    return db.execute("SELECT number, session, id FROM bus_requests WHERE poked AND owner = ?", (owner,)).fetchall()
+
+
+def unpoke(db: Connection, number: int) -> None:
+    db.execute("UPDATE bus_requests SET poked = 0 WHERE number = ?", (number,))
+
+
+def guests(db: Connection, record: Record) -> list[str]:
+    return [owner for (owner,) in db.execute("SELECT owner FROM bus_guests WHERE request = ?", (record.number,))]
+
+
+def add_guest(db: Connection, guest: tuple[int, str]) -> None:
+    db.execute("INSERT OR IGNORE INTO bus_guests VALUES (?, ?)", guest)
+
+
+def drop_guest(db: Connection, guest: tuple[int, str]) -> None:
+    db.execute("DELETE FROM bus_guests WHERE request = ? AND owner = ?", guest)
+
+
 def write_receipt(db: Connection, record: Record, retention: float) -> None:
     """A step's result does not expire, since its parent may need it again however late it is recovered."""
     expires = time.time() + retention if record.result is not None and not record.is_nested else None
@@ -262,8 +283,9 @@ def sweep(db: Connection, limit: int) -> int:
     ).rowcount
 
 
-def note_message(db: Connection, record: Record, message_id: str, kind: str, *, keep: bool) -> ToolError | None:
+def note_message(db: Connection, record: Record, message: Message, *, keep: bool) -> ToolError | None:
     """Return the refusal that this message earns, if any. Otherwise remember it, if *keep*."""
+    message_id, kind = message.id, message.type
     row = db.execute(
         "SELECT type FROM bus_messages WHERE request = ? AND id = ?", (record.number, message_id)
     ).fetchone()

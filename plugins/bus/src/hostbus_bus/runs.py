@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from hostbus import Call, HostbusError, Postponed, Progress, StoreError, ToolError, describe
+from hostbus import Call, Host, HostbusError, Job, Postponed, Progress, StoreError, ToolError, describe
 from hostbus.strict_json import freeze, loads, well_formed
 
 from . import outcomes, records
@@ -17,23 +17,30 @@ from .events import event
 from .handlers import Handler, Step
 from .outcomes import Outcome
 from .records import Record
+from .settings import Settings
 from .slots import Ticket
-
-if TYPE_CHECKING:
-    from .bus import Bus
-    from .jobs import RequestJob
 
 logger = logging.getLogger("hostbus.bus")
 JOB_WAIT_SECONDS = 60
 _REMOVE_TRIES, _REMOVE_PAUSE = 20, 0.01
 
 
-class Run:
-    """The bus owns its two tasks: `keep` deals with the job service, and `_work` with the handler."""
+class Holder(Protocol):
+    """What a run needs of the pool that it is in."""
 
-    def __init__(
-        self, bus: Bus, job: RequestJob, record: Record, work: Call, handler: Handler | None, bound: Any
-    ) -> None:
+    host: Host
+    settings: Settings
+    closed: bool
+    unsaved_progress: set[Run]
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None: ...
+    def retire(self, run: Run, *, forget: bool) -> None: ...
+
+
+class Run:
+    """The pool owns its two tasks: `keep` deals with the job service, and `_work` with the handler."""
+
+    def __init__(self, pool: Holder, job: Job, record: Record, work: Call, handler: Handler | None, bound: Any) -> None:
         self.record = record
         self.work = work
         self.session = work.session
@@ -46,8 +53,8 @@ class Run:
         self.was_taken_over = False
         self._steps: set[Run] | None = None  # Those that are live.
         self._parent: Run | None = None
-        self._bus = bus
-        self._store = bus.host.store
+        self._pool = pool
+        self._store = pool.host.store
         self._handler = handler
         self._bound = bound
         self._recovering = False
@@ -84,6 +91,10 @@ class Run:
     def is_over_or_in_background(self) -> bool:
         return self.over or (self.admitted and bool(self.record.background))
 
+    def needs_a_caller(self) -> bool:
+        """Whether it is cancelled when the last of its callers leaves."""
+        return not (self.stopped() or self.over or self.record.background or self.handed_out or self._pool.closed)
+
     # Admission and the job service
 
     async def admit(self, call: Call) -> bool:
@@ -117,7 +128,7 @@ class Run:
                 if await take():
                     self.admitted = True
                     self._wake()
-                    self._bus.spawn(self._work(obstacle))
+                    self._pool.spawn(self._work(obstacle))
                     await self._wait_for_job()
             finally:
                 await self._remove_job()
@@ -130,11 +141,11 @@ class Run:
             self.over = True
             if self._parent and self._parent._steps:
                 self._parent._steps.discard(self)
-            self._bus.retire(self, forget=self._saved or not self.record.ended)
+            self._pool.retire(self, forget=self._saved or not self.record.ended)
             self._wake()
 
     def _ask_service(self, hook: str, **arguments: Any) -> Coroutine[Any, Any, Any]:
-        return self._bus.host.hooks[hook].first(job=self.job, **arguments)
+        return self._pool.host.hooks[hook].first(job=self.job, **arguments)
 
     async def _start_job(self) -> None:
         try:
@@ -172,7 +183,7 @@ class Run:
 
     async def _work(self, obstacle: Outcome | None) -> None:
         record = self.record
-        if self._bus.closed and not record.cancel_requested:
+        if self._pool.closed and not record.cancel_requested:
             return self.release()
         if obstacle := obstacle or self._obstacle():
             return self._end(obstacle)
@@ -183,13 +194,13 @@ class Run:
         self._in_handler = asyncio.current_task()
         if record.cancel_requested:  # Recovered only to be stopped.
             asyncio.get_running_loop().call_soon(self._interrupt)
-        limit = self._bus.settings.result_bytes
+        limit = self._pool.settings.result_bytes
         try:
             outcome = outcomes.returned(await step.start(Context(self), self._bound), limit)
         except GeneratorExit, KeyboardInterrupt:
             raise
         except BaseException as error:
-            if self._bus.closed and not record.cancel_requested:
+            if self._pool.closed and not record.cancel_requested:
                 return self.release()
             if isinstance(error, Postponed) and self._handler.recovery and not record.cancel_requested:
                 return self.release(error)  # It waits for a person, and is recovered when it is next asked for.
@@ -203,7 +214,7 @@ class Run:
             outcome = outcomes.STEP_NOT_STOPPED
         if not self.stopped():
             outcome = await outcomes.screened(outcome, self.work, limit)
-            record.screened_by = self._bus.host.policy.screens
+            record.screened_by = self._pool.host.policy.screens
             self._end(outcome)
         return None
 
@@ -267,21 +278,21 @@ class Run:
         if record.background:
             text = f"[Background job {record.id} ({record.handler}) has ended: {record.state}. job_output has more.]"
             self._store.write_soon(self.session.log.add_notice(record.topic, text))
-        self._bus.retire(self, forget=False)
+        self._pool.retire(self, forget=False)
         self._wake()
 
     def _on_saved(self) -> None:
         self._saved, record = True, self.record
-        if observers := self._bus.host.observers:
+        if observers := self._pool.host.observers:
             payload: dict[str, Any] = {"error": record.error} if record.error else {}
             with suppress(ToolError):  # Too deep or too large to freeze: an observer can ask for it.
                 payload |= {"result": freeze(loads(record.result))} if record.result else {}
             observers.emit(event(self.session.id, record, record.sequence, record.state, **payload))
-        self._bus.retire(self, forget=self.over)
+        self._pool.retire(self, forget=self.over)
 
     def _emit(self, kind: str, **payload: Any) -> None:
         self.record.sequence += 1
-        if observers := self._bus.host.observers:
+        if observers := self._pool.host.observers:
             observers.emit(event(self.session.id, self.record, self.record.sequence, kind, **payload))
 
     # What the handler can ask
@@ -291,7 +302,7 @@ class Run:
             raise asyncio.CancelledError("the request has ended, or its host has closed")
 
     def require_open_host(self) -> None:
-        if self._bus.closed:
+        if self._pool.closed:
             raise asyncio.CancelledError("the host is shutting down")
 
     def report_progress(self, percent: float, text: str) -> None:
@@ -302,8 +313,8 @@ class Run:
         if (record.progress or 0) <= percent <= 100 and (percent, text) != (record.progress, record.progress_text):
             record.progress, record.progress_text = percent, text
             self._emit("progress", progress=percent, text=text)
-            self._bus.host.observers.emit(Progress(self.work, record.id, percent, text))
-            self._bus.neighbours.unsaved_progress.add(self)
+            self._pool.host.observers.emit(Progress(self.work, record.id, percent, text))
+            self._pool.unsaved_progress.add(self)
 
     def save_progress(self) -> None:
         if not self.stopped():
@@ -356,7 +367,7 @@ class Run:
             if self._step.interruptible:
                 self._in_handler.cancel()
             if self._grace is None:
-                self._grace = asyncio.get_running_loop().call_later(self._bus.settings.grace_seconds, self._give_up)
+                self._grace = asyncio.get_running_loop().call_later(self._pool.settings.grace_seconds, self._give_up)
 
     def _give_up(self) -> None:
         if self.record.cancel_requested:
@@ -376,7 +387,7 @@ class Run:
         self._released = True
         advice = "Send it again with the same id, or call job_wait, to take it up."
         self.failure = why or Postponed("CLOSED", f"The host shut down, and kept request {self.record.id}. {advice}")
-        self._bus.retire(self, forget=False)
+        self._pool.retire(self, forget=False)
         self._wake()
 
     def abandon(self) -> None:

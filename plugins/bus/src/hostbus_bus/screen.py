@@ -2,15 +2,15 @@
 
 import attrs
 
-from hostbus import Result, Session, ToolError
+from hostbus import Call, Result, Session, ToolError
 
 from . import answers
 from .handlers import Handler, Output
-from .protocol import work_of
+from .protocol import TOOL_NAME, work_of
 from .records import Record
 
 # These repeat a job's output, which a policy for that job's tool would not recognise under their names.
-RELAYS = ("execution_bus", "job_wait", "job_output", "job_kill")
+RELAYS = (TOOL_NAME, "job_wait", "job_output", "job_kill")
 _PAST_THE_END = 2**53
 
 
@@ -24,13 +24,16 @@ class Screen:
 
     async def outcome(self) -> Result:
         """A policy that was added after the request ended sees it now."""
-        work, stored = work_of(self._session, self._record), answers.direct(self._record)
-        return await self._session.host.policy.screen(work, stored, self._record.screened_by)
+        stored = answers.direct(self._record)
+        return await self._session.host.policy.screen(self._work(), stored, self._record.screened_by)
+
+    def _work(self) -> Call:
+        return work_of(self._session, self._record.call_id)
 
     async def _read(self, offset: int) -> Output | None:
         if self._handler is None or self._handler.read_output is None or self._record.state == "queued":
             return None
-        return await self._handler.read_output(work_of(self._session, self._record), offset)
+        return await self._handler.read_output(self._work(), offset)
 
     async def output_size(self) -> int:
         """0 if the handler does not tell."""
@@ -52,7 +55,7 @@ class Screen:
                 "RESULT_WITHHELD",
                 f"The output must pass the plugin {names}, which this host lacks. Read it from a program that has it.",
             )
-        screened = await policy.screen(work_of(self._session, self._record), Result({"output": text}))
+        screened = await policy.screen(self._work(), Result({"output": text}))
         if screened.error:
             raise ToolError(screened.error.code, screened.error.message)
         return str(screened.value.get("output", "") if isinstance(screened.value, dict) else screened.value)
