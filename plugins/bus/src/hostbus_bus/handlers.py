@@ -96,15 +96,16 @@ class Handler:
         return self.parameters.schema
 
     def bind(self, arguments: object) -> Any:
-        code = self.input_error
         if not isinstance(arguments, Mapping):
-            code = code if isinstance(code, str) else code({})
-            raise ToolError(code, f"Invalid input for {self.name}: expected an object")
+            raise self._refusal({}, "expected an object")
         try:
             return self.parameters.bind(arguments)
         except Invalid as problem:
-            code = code if isinstance(code, str) else code(arguments)
-            raise ToolError(code, f"Invalid input for {self.name}: {problem}") from None
+            raise self._refusal(arguments, str(problem)) from None
+
+    def _refusal(self, arguments: Mapping[str, Any], problem: str) -> ToolError:
+        code = self.input_error if isinstance(self.input_error, str) else self.input_error(arguments)
+        return ToolError(code, f"Invalid input for {self.name}: {problem}")
 
 
 @overload
