@@ -163,6 +163,33 @@ async def test_hosts_on_one_store_join_see_and_cancel_each_others_requests(open_
     assert gates.started == ["joined", "running"]
 
 
+@pytest.mark.parametrize("canceller", ["owner", "neighbour"])
+async def test_a_cancel_spares_a_background_step_and_the_steps_of_that(open_session, canceller):
+    @handler
+    async def serve(ctx: Context):
+        await ctx.to_background()
+        return (await ctx.call("gated", {"name": "spared"})).value
+
+    @handler
+    async def starter(ctx: Context):
+        await ctx.call("serve", key="s")
+        await ctx.call("gated", {"name": "stopped"}, key="s2")
+
+    gates = Gates()
+    plugins = [plugin(serve, starter), gates.plugin]
+    owner, neighbour = [await open_session(bus_preset(), plugins=plugins, session="s") for _ in "ab"]
+    started = await submit(owner, request("k", "starter"))
+    await gates.entered("spared")
+    await gates.entered("stopped")
+
+    await ask(owner if canceller == "owner" else neighbour, "cancel", "k")
+
+    assert (await started.result)["state"] == "cancelled"
+    assert (gates.contexts["stopped"].cancel_requested, gates.contexts["spared"].cancel_requested) == (True, False)
+    gates.open("spared")
+    assert (await owner.call("job_wait", {"job_id": "k/s"})).value["result"] == "spared done"
+
+
 async def test_hosts_that_race_for_keys_start_each_once(open_session):
     gates = Gates()
     names = [f"k{n}" for n in range(20)]

@@ -235,15 +235,26 @@ def end(db: Connection, record: Record) -> None:
 
 
 def ask_to_cancel(db: Connection, record: Record) -> list[str]:
-    """Cancel a request and its steps, in whichever process. Queued ones end at once. Returns their ids, steps first."""
-    family = """session = ?1 AND finished IS NULL AND id >= ?2 AND id < ?2 || '0'
-                AND (id = ?2 OR id > ?2 || '/' AND NOT background)"""
-    rows = db.execute(
-        f"UPDATE bus_requests SET cancel_requested = 1, poked = 1 WHERE {family} RETURNING id", record.key
+    """Cancel a request and its steps, in whichever process. Queued ones end at once. Returns their ids, steps first.
+
+    A step in the background goes on, and so do its own steps.
+    """
+    family = db.execute(
+        """SELECT id, background FROM bus_requests WHERE session = ?1 AND finished IS NULL
+           AND id >= ?2 AND id < ?2 || '0' AND (id = ?2 OR id > ?2 || '/') ORDER BY id DESC""",
+        record.key,
+    ).fetchall()
+    spared = tuple(f"{each}/" for each, background in family if background and each != record.id)
+    ids = [each for each, _ in family if not f"{each}/".startswith(spared)]
+    db.executemany(
+        "UPDATE bus_requests SET cancel_requested = 1, poked = 1 WHERE session = ? AND id = ?",
+        [(record.session, each) for each in ids],
     )
-    ids = sorted((request_id for (request_id,) in rows), reverse=True)
-    ending = "state = 'cancelled', finished = ?3, sequence = sequence + 2"
-    db.execute(f"UPDATE bus_requests SET {ending} WHERE state = 'queued' AND {family}", (*record.key, time.time()))
+    db.executemany(
+        """UPDATE bus_requests SET state = 'cancelled', finished = ?, sequence = sequence + 2
+           WHERE session = ? AND id = ? AND state = 'queued'""",
+        [(time.time(), record.session, each) for each in ids],
+    )
     return ids
 
 
