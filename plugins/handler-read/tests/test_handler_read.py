@@ -15,8 +15,20 @@ async def test_it_returns_numbered_lines(open_session, tmp_path):
     window = await session.call("host.read", {"file_path": "a.txt", "offset": 149, "limit": 5})
 
     assert [line["number"] for line in default.value["lines"]] == list(range(1, 101))
+    assert "truncated" not in default.value
     lines = [{"number": 149, "text": "149\tvalue"}, {"number": 150, "text": "150\tvalue"}]
     assert window.value == {"path": "a.txt", "offset": 149, "lines": lines}
+
+
+@pytest.mark.parametrize("widths", [[1000] * 100, [20_000, 1], [1, 20_000]], ids=["page", "first line", "last line"])
+async def test_it_says_when_the_lines_asked_for_did_not_fit(open_session, tmp_path, widths):
+    (tmp_path / "a.txt").write_text("".join("x" * width + "\n" for width in widths))
+    session = await open_session("xiaohe")
+
+    result = await session.call("host.read", {"file_path": "a.txt", "limit": len(widths)})
+
+    assert [len(line["text"]) for line in result.value["lines"]] != widths
+    assert result.value["truncated"] is True
 
 
 @pytest.mark.parametrize(

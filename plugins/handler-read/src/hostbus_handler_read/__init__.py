@@ -22,17 +22,21 @@ async def read(
     offset: Annotated[int, Bounds(1)] = 1,
     limit: Annotated[int, Bounds(1, MAX_LINES)] = MAX_LINES,
 ) -> dict[str, Any]:
-    """Read up to 100 lines of a text file, from line `offset`, through the bus."""
+    """Read up to 100 lines of a text file, from line `offset`, through the bus. `truncated` means that not all fit."""
     result = await ctx.call("read", {"file_path": file_path, "offset": offset, "limit": limit})
     if result.error:
         raise HandlerError("HOST_READ_FAILED", f"{result.error.code}: {result.error.message}")
     if not isinstance(result.value, str):
         raise HandlerError("HOST_READ_FAILED", "The read tool did not return numbered lines.")
-    numbered = (line.partition("\t") for line in result.value.split("\n"))
-    lines = [
-        {"number": int(number), "text": text} for number, tab, text in numbered if tab and number.strip().isdecimal()
-    ]
-    return {"path": file_path, "offset": offset, "lines": lines}
+    lines: list[dict[str, Any]] = []
+    truncated = False
+    for line in result.value.split("\n"):
+        number, tab, text = line.partition("\t")
+        if tab and number.strip().isdecimal():
+            lines.append({"number": int(number), "text": text})
+        elif "skip_bytes=" in line or ("offset=" in line and len(lines) < limit):  # A note on how to read the rest.
+            truncated = True
+    return {"path": file_path, "offset": offset, "lines": lines} | ({"truncated": True} if truncated else {})
 
 
 @hookimpl
