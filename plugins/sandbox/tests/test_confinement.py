@@ -157,7 +157,8 @@ async def test_a_workspace_inside_the_store_folder_works_and_shows_no_more(tmp_p
     async with hostbus.open_host(preset, home=tmp_path, workspace=workspace) as host:
         assert await works(await host.session(), "touch made; ls .. .") == ".:\nmade\n\n..:\nwork\n"
     async with hostbus.open_host(preset, home=tmp_path, workspace=tmp_path) as host:
-        assert "itself hidden" in (await (await host.session()).call("bash", {"command": "ls"})).error.message
+        error = (await (await host.session()).call("bash", {"command": "ls"})).error
+        assert (error.code, "itself hidden" in error.message) == ("NOT_STARTED", True)
 
 
 async def test_git_works_but_its_hooks_and_configuration_do_not_change(sandboxed, tmp_path, outside):

@@ -90,7 +90,7 @@ class Sandbox:
                 boundary.temporary.mkdir(parents=True, exist_ok=True)
                 launch = backend.wrap(boundary, argv)
             except OSError as error:
-                raise ToolError("SANDBOX_FAILED", f"The sandbox did not start, so nothing ran: {error}") from error
+                raise ToolError("NOT_STARTED", f"The sandbox did not start, so nothing ran: {error}") from error
             launch.guards = boundary.guards
         launch.cwd, launch.env = str(boundary.workspace), env
         return launch
