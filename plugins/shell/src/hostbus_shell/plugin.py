@@ -34,11 +34,10 @@ class Shell:
     hostbus_needs = ("bus",)
 
     log_bytes: Annotated[int, Bounds(0)] = 512 << 20
-    _rights: Rights = attrs.field(init=False, default=None)
     _runner: Runner = attrs.field(init=False, default=None)
 
     @hookimpl
-    async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
+    async def hostbus_lifespan(self) -> AsyncIterator[None]:
         yield
         if self._runner:
             self._runner.close()
@@ -48,15 +47,15 @@ class Shell:
         sandbox = sandbox_of(host)
         obstacle = await sandbox.obstacle(host)
         has_approver = bool(host.hooks["hostbus_approve"])
-        self._rights = Rights(mode=sandbox.mode, network=sandbox.network, obstacle=obstacle, has_approver=has_approver)
-        self._runner = Runner(sandbox, self._rights, self.log_bytes)
+        rights = Rights(mode=sandbox.mode, network=sandbox.network, obstacle=obstacle, has_approver=has_approver)
+        self._runner = Runner(sandbox, rights, self.log_bytes)
         if obstacle:
             say(f"{obstacle} Until then, each command needs approval.", err=True)
-        return [_bash_handler(self._runner, self._rights)]
+        return [_bash_handler(self._runner)]
 
     @hookimpl
     async def hostbus_pre_execute(self, call: Call) -> Ask | None:
-        return self._rights.question(call.arguments.get("access")) if call.tool == TOOL_NAME else None
+        return self._runner.rights.question(call.arguments.get("access")) if call.tool == TOOL_NAME else None
 
     @hookimpl
     async def hostbus_preview(self, call: Call) -> str | None:
@@ -65,12 +64,13 @@ class Shell:
     @hookimpl
     async def hostbus_doctor(self, host: Host) -> list[str]:
         findings = [] if self._runner.bash else ["bash is not on the PATH. Install it."]
-        if self._rights.obstacle and sandbox_of(host) not in host.hooks.plugins.values():  # Else that plugin says so.
-            findings.append(self._rights.obstacle)
+        obstacle = self._runner.rights.obstacle
+        if obstacle and sandbox_of(host) not in host.hooks.plugins.values():  # Else that plugin says so.
+            findings.append(obstacle)
         return findings
 
 
-def _bash_handler(runner: Runner, rights: Rights) -> Handler:
+def _bash_handler(runner: Runner) -> Handler:
     def entry(*, recovering: bool) -> Any:
         async def run(
             ctx: Context,
@@ -85,8 +85,8 @@ def _bash_handler(runner: Runner, rights: Rights) -> Handler:
 
     bash = handler(name=TOOL_NAME, recovery_limit=None)(entry(recovering=False))
     bash.recover(entry(recovering=True))
-    bash.description = f"{_DESCRIPTION} {rights.description()}".rstrip()
-    bash.parameters = _Arguments(bash.parameters, rights)
+    bash.description = f"{_DESCRIPTION} {runner.rights.description()}".rstrip()
+    bash.parameters = _Arguments(bash.parameters, runner.rights)
 
     @bash.output
     async def read_page(call: Call, offset: int) -> Output:

@@ -36,7 +36,7 @@ class Request:
 class Runner:
     def __init__(self, sandbox: Sandbox, rights: Rights, log_bytes: int) -> None:
         self._sandbox = sandbox
-        self._rights = rights
+        self.rights = rights
         self._log_bytes = log_bytes
         self._supervisors = Supervisors()
         # Where the system keeps it, since the PATH may lead into the workspace.
@@ -78,7 +78,7 @@ class Runner:
         for _ in range(2):  # A supervisor may have been killed just as it was handed the command.
             try:
                 job.create()
-                argv, access = [self.bash, "-c", "--", request.command], self._rights.needed(request.access)
+                argv, access = [self.bash, "-c", "--", request.command], self.rights.needed(request.access)
                 with await self._sandbox.launch(ctx.origin.session, argv, access=access) as launch, job.held() as fifo:
                     channel = self._supervisors.hand_over(job.path, fifo, launch, request.timeout)
             except OSError as error:
@@ -116,7 +116,7 @@ class Runner:
             notes.append(f"It was stopped at its timeout of {request.timeout:g} s.")
         if ending.survivors:
             notes.append("Some of its processes could not be ended, and may still be running.")
-        if value["exit_code"] and (hint := self._rights.hint(output, request.access)):
+        if value["exit_code"] and (hint := self.rights.hint(output, request.access)):
             notes.append(hint)
         note = well_formed(" ".join([*notes, *ending.notes]))[:_MAX_NOTE_CHARACTERS]
         return value | {"note": note} if note else value
