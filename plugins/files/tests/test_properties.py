@@ -58,6 +58,15 @@ def test_skipping_lines_agrees_with_reading_them(content, count):
     assert stream.read() == b"".join(lines[count:])
 
 
+def test_lines_are_counted_alike_in_blocks_of_short_and_of_long_ones():
+    lines = [b"a\n"] * 300_000 + [b"b" * 99 + b"\n"] * 9000 + [b"\n"] * 600_000
+
+    for count in (200_000, 305_000, 308_999, 800_000, len(lines) + 1):
+        stream = BytesIO(b"".join(lines))
+        assert skip_lines(stream, count) == len(lines[:count])
+        assert stream.read() == b"".join(lines[count:])
+
+
 @settings(quick, max_examples=60)
 @given(st.lists(made_of(b"a", b"a\n", b"b\n", b"\n", b"c\r\n", most=12), min_size=4, max_size=4))
 def test_git_can_apply_a_preview(tmp_path_factory, parts):

@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
 from weakref import WeakKeyDictionary, WeakSet
 
 import attrs
 
 from hostbus import Ask, Call, Deny, ToolError
 from hostbus_sandbox import Boundary, boundary_of
+
+type FilePath = Annotated[str, "Absolute, or relative to the workspace."]
 
 _WRITING = ("write", "edit", "undo_edit")
 _SEARCHING = ("glob", "grep")

@@ -12,6 +12,7 @@ lazy import xxhash
 from hostbus import Change, Session
 
 from .diffs import common_ends
+from .lines import BLOCK_BYTES
 from .text import MAX_FILE_BYTES
 
 MAX_UNDOS = 200
@@ -47,7 +48,7 @@ def version_of_file(file: BinaryIO) -> bytes:
     digest = xxhash.xxh3_128()
     if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES:  # A larger one cannot be edited.
         file.seek(0)
-        while block := file.read(1 << 18):
+        while block := file.read(BLOCK_BYTES):
             digest.update(block)
     return digest.digest()
 

@@ -8,10 +8,9 @@ import attrs
 from hostbus import ToolError
 
 from . import text
+from .access import FilePath
 from .history import Undo
 from .splicing import Matches, replace_lines, splice
-
-type FilePath = Annotated[str, "Absolute, or relative to the workspace."]
 
 _LISTED_MATCHES = 5
 _UNREADABLE = "\ufffd"

@@ -13,8 +13,8 @@ from hostbus import Bounds, Call
 from hostbus.strict_json import byte_size
 
 from . import disk, history, text
-from .access import Access
-from .lines import skip_lines
+from .access import Access, FilePath
+from .lines import skip_lines, skip_within_line
 
 type Count = Annotated[int, Bounds(1, 2**53)]
 
@@ -26,7 +26,7 @@ class Reader:
     def read(
         self,
         call: Call,
-        file_path: Annotated[str, "Absolute, or relative to the workspace."],
+        file_path: FilePath,
         offset: Annotated[Count, "The first line to show."] = 1,
         limit: Annotated[Count, "The most lines to show."] = 2000,
         anchors: Annotated[bool, "Start each line with NUMBER#HASH, an anchor that edit takes."] = False,
@@ -66,7 +66,7 @@ def _lines(source: BinaryIO, start: int, number: int, anchors: bool, skipped: in
         label = f"{number}#{text.line_hash(position, piece)}" if anchors else number
         if skipped:
             source.seek(start + position)
-            piece = source.readline(text.PIECE_BYTES) if _skip_within_line(source, skipped) else b"\n"
+            piece = source.readline(text.PIECE_BYTES) if skip_within_line(source, skipped) else b"\n"
         if len(piece) < text.PIECE_BYTES or piece.endswith(b"\n"):
             yield f"{label}\t{text.without_ending(piece).decode(errors='replace')}"
         else:
@@ -77,15 +77,6 @@ def _lines(source: BinaryIO, start: int, number: int, anchors: bool, skipped: in
             if not rest.endswith(b"\n"):
                 skip_lines(source, 1)
         number, position, skipped = number + 1, source.tell() - start, 0
-
-
-def _skip_within_line(source: BinaryIO, count: int) -> bool:
-    """False if the line ends first."""
-    while count and (piece := source.readline(min(count, 1 << 18))):
-        if piece.endswith(b"\n"):
-            return False
-        count -= len(piece)
-    return True
 
 
 def _page(lines: Iterator[str], offset: int, limit: int) -> str:
