@@ -1,4 +1,4 @@
-"""What one cell leaves in its folder: its output, as `bash` keeps it, and its images."""
+"""One cell's result, and what it leaves in its folder: its output, as `bash` keeps it, and its images."""
 
 import base64
 import os
@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hostbus import Image, Session
-from hostbus.strict_json import byte_size, dumps
+from hostbus.strict_json import byte_size, dumps, well_formed
 from hostbus_bus import Context
 lazy from hostbus_shell import PAGE_BYTES, Log, Recorder, drop_older_logs, way_on
 
@@ -17,6 +18,8 @@ from .inside.limits import MAX_IMAGE_BYTES
 
 MAX_IMAGES = 8
 _LARGE_LOG_BYTES = 1 << 20
+_MAX_ERROR_CHARACTERS = 300
+_LONG_VALUE = "[Too long for here. It is at the end of the output.]"
 _SIGNATURES = frozendict(png=b"\x89PNG\r\n\x1a\n", jpeg=b"\xff\xd8\xff")
 
 
@@ -43,7 +46,7 @@ class Cell:
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
-        self.images: list[str] = []
+        self._images: list[str] = []
         self.is_unrecorded = False
         self._folder = _cells_of(ctx.origin.session) / ctx.unique_id
         self._recorder: Recorder | None = None
@@ -66,7 +69,7 @@ class Cell:
 
     def add_image(self, encoded: str) -> str | None:
         """Keep it, or say why not."""
-        if len(self.images) == MAX_IMAGES:
+        if len(self._images) == MAX_IMAGES:
             return f"a cell shows at most {MAX_IMAGES}"
         try:
             data = base64.b64decode(encoded)
@@ -74,17 +77,30 @@ class Cell:
             if kind is None or len(data) > MAX_IMAGE_BYTES:
                 return f"it is not a PNG or JPEG of up to {MAX_IMAGE_BYTES} bytes"
             self._folder.mkdir(parents=True, exist_ok=True)
-            (path := self._folder / f"{len(self.images) + 1}.{kind}").write_bytes(data)
+            (path := self._folder / f"{len(self._images) + 1}.{kind}").write_bytes(data)
         except (ValueError, OSError) as error:
             return f"it could not be saved ({type(error).__name__})"
-        self.images.append(str(path))
+        self._images.append(str(path))
         return None
 
-    def has_room_for(self, value: str) -> bool:
-        """Whether *value* fits in a result beside the output."""
-        return byte_size(dumps(value)) <= max(PAGE_BYTES - byte_size(dumps(self.output())), 500)
+    def report(self, reply: dict[str, Any]) -> dict[str, Any]:
+        """*reply* comes from the kernel, and may be anything."""
+        value = well_formed(reply["value"]) if isinstance(reply.get("value"), str) else None
+        if reply.get("value_printed"):
+            value = _LONG_VALUE
+        elif value and not self._has_room_for(value):
+            self.add_output(f"{value}\n".encode())
+            value = _LONG_VALUE
+        result: dict[str, Any] = {"output": self._output(), "value": value}
+        if error := reply.get("error"):
+            result["error"] = well_formed(str(error)[:_MAX_ERROR_CHARACTERS])
+        return result | {"images": self._images} if self._images else result
 
-    def output(self) -> str:
+    def _has_room_for(self, value: str) -> bool:
+        """Whether *value* fits in a result beside the output."""
+        return byte_size(dumps(value)) <= max(PAGE_BYTES - byte_size(dumps(self._output())), 500)
+
+    def _output(self) -> str:
         if self._recorder is None:
             return ""
         self._recorder.save_tail()

@@ -1,13 +1,19 @@
-"""Tools as Python signatures, for `help` and for the prompt."""
+"""The tools that a cell can call, as Python signatures, for `help` and for the prompt."""
 
 import keyword
 from collections.abc import Mapping
 from typing import Any
 
-from hostbus import Tool
+from hostbus import Host, Tool
 from hostbus.strict_json import dumps
 
+from .settings import TOOL_NAME
+
 _TYPES = frozendict(string="str", integer="int", number="float", boolean="bool", null="None")
+
+
+def tools_of_cells(host: Host) -> list[Tool]:
+    return [tool for tool in host.tools if tool.name != TOOL_NAME]
 
 
 def manual(tool: Tool) -> str:

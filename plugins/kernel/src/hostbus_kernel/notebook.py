@@ -13,23 +13,19 @@ from . import notes
 from .cells import Cell
 from .custody import Custody, State
 from .interpreter import find_python
-from .manuals import manual
-from .settings import TOOL_NAME, Settings
-lazy from .process import KernelEnded, KernelProcess
+from .manuals import manual, tools_of_cells
+from .settings import Settings
+lazy from .process import KernelLost, KernelProcess
 
-_INTERRUPTS, _SECONDS_TO_STOP = 2, 1  # Together within the bus's default grace period.
-_ANSWER_SECONDS = 60
 _WATCH_SECONDS = 0.2
-_MAX_ERROR_CHARACTERS, _MAX_NOTE_CHARACTERS = 300, 2000
-_LONG_VALUE = "[Too long for here. It is at the end of the output.]"
-_RESET = "Its state was reset: the next cell has the variables of the last snapshot, if there is one."
+_MAX_NOTE_CHARACTERS = 2000
 
 
 class Notebook:
     def __init__(self, session: Session, settings: Settings, sandbox: Sandbox, access: Access | None) -> None:
         self._session, self._settings, self._sandbox, self._access = session, settings, sandbox, access
         self._custody = Custody(session.folder / "kernel")
-        self._turn = asyncio.Lock()
+        self._busy = asyncio.Lock()
         self._kernel: KernelProcess | None = None
         self._token = ""  # What the state on disk says while this kernel's variables are the newest.
         self._is_saved = True
@@ -40,7 +36,7 @@ class Notebook:
         self._keeper: asyncio.Task[None] | None = None
 
     async def run(self, ctx: Context, code: str, timeout: float | None) -> dict[str, Any]:
-        async with self._turn:
+        async with self._busy:
             try:
                 kernel = await self._prepare(ctx)
             except OSError as error:
@@ -66,7 +62,7 @@ class Notebook:
         kernel = self._kernel or await self._start()
         try:
             await self._offer_tools(kernel)
-        except KernelEnded, TimeoutError:
+        except KernelLost:
             await self._drop_kernel()
             kernel = await self._start()
         if self._is_saved:
@@ -103,9 +99,9 @@ class Notebook:
                 self._notes.append(notes.UNSAVED if self._settings.snapshot_bytes else notes.NO_SNAPSHOTS)
             if self._settings.snapshot_bytes and await self._custody.give_snapshot(kernel.scratch):
                 try:
-                    self._notes += notes.about_loading(await asyncio.wait_for(kernel.request("load"), _ANSWER_SECONDS))
+                    self._notes += notes.about_loading(await kernel.request("load"))
                     kernel.scratch.truncate(0)
-                except KernelEnded, TimeoutError:
+                except KernelLost:
                     self._notes.append(notes.UNUSABLE)
                     await self._drop_kernel()
                     kernel = await self._launch()
@@ -124,18 +120,17 @@ class Notebook:
         await kernel.start(self._sandbox, self._session, python, self._access)
         try:
             await self._offer_tools(kernel)
-        except KernelEnded, TimeoutError:
+        except KernelLost:
             await self._drop_kernel()
-            said = " ".join(kernel.backlog.decode(errors="replace").strip().splitlines()[-1:])[-300:] or "no answer"
+            said = kernel.last_words() or "no answer"
             raise _not_started(f"{python} failed ({said}). It needs the packages ipykernel and cloudpickle.") from None
         kernel.unlink_sockets()
         kernel.forget_output()  # What Python says as it starts is no cell's output.
         return kernel
 
     async def _offer_tools(self, kernel: KernelProcess) -> None:
-        if (tools := [tool for tool in self._session.host.tools if tool.name != TOOL_NAME]) != self._tools:
-            manuals = {tool.name: well_formed(manual(tool)) for tool in tools}
-            await asyncio.wait_for(kernel.request("tools", manuals=manuals), _ANSWER_SECONDS)
+        if (tools := tools_of_cells(self._session.host)) != self._tools:
+            await kernel.request("tools", manuals={tool.name: well_formed(manual(tool)) for tool in tools})
             self._tools = tools
 
     async def _drop_kernel(self) -> None:
@@ -156,7 +151,7 @@ class Notebook:
             timed_out = not (await asyncio.wait([reply], timeout=timeout))[0]
         finally:
             try:
-                obeyed = await _stop(kernel, reply)
+                obeyed = await kernel.stop_cell(reply)
             finally:
                 has_reply = reply.done() and not reply.exception()
                 if has_reply:
@@ -167,11 +162,11 @@ class Notebook:
                 unfinished = await kernel.bridge.end_cell()
         remarks = [f"The cell was stopped at its timeout of {timeout:g} s."] if timed_out else []
         if has_reply:
-            result = _report(cell, reply.result())
+            result = cell.report(reply.result())
         else:
             why = f"ended with the exit code {kernel.exit_code}" if obeyed else "ignored the interrupt, and was killed"
-            result = _report(cell, {"error": f"The kernel {why}."})
-            remarks.append(_RESET)
+            result = cell.report({"error": f"The kernel {why}."})
+            remarks.append(notes.RESET)
         if unfinished:
             remarks.append(f"Tool calls that were still running when the cell ended were cancelled: {unfinished}.")
         if cell.is_unrecorded:
@@ -191,7 +186,7 @@ class Notebook:
         while not (self._save_wanted.is_set() or self._custody.is_wanted()):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._save_wanted.wait(), _WATCH_SECONDS)
-        async with self._turn:
+        async with self._busy:
             self._save_wanted.clear()
             try:
                 await self._snapshot()
@@ -206,12 +201,12 @@ class Notebook:
         if kernel is None or self._is_saved or not limit:
             return
         try:
-            if "error" not in await asyncio.wait_for(kernel.request("save", limit=limit), _ANSWER_SECONDS):
+            if "error" not in await kernel.request("save", limit=limit):
                 with suppress(OSError):
                     await self._custody.keep_snapshot(kernel.scratch, limit)
                     self._is_saved = True
             kernel.scratch.truncate(0)
-        except KernelEnded, TimeoutError:
+        except KernelLost:
             await self._drop_kernel()
 
     async def close(self) -> None:
@@ -221,29 +216,6 @@ class Notebook:
                 await self._keeper
         finally:
             await self._drop_kernel()
-
-
-async def _stop(kernel: KernelProcess, reply: asyncio.Future[dict[str, Any]]) -> bool:
-    """Interrupt the cell if it is still running, and return whether it has stopped."""
-    for _ in range(_INTERRUPTS):  # The first may arrive before the cell has begun.
-        if not reply.done():
-            kernel.interrupt()
-            await asyncio.wait([reply], timeout=_SECONDS_TO_STOP)
-    return reply.done()
-
-
-def _report(cell: Cell, reply: dict[str, Any]) -> dict[str, Any]:
-    """*reply* comes from the kernel, and may be anything."""
-    value = well_formed(reply["value"]) if isinstance(reply.get("value"), str) else None
-    if reply.get("value_printed"):
-        value = _LONG_VALUE
-    elif value and not cell.has_room_for(value):
-        cell.add_output(f"{value}\n".encode())
-        value = _LONG_VALUE
-    result: dict[str, Any] = {"output": cell.output(), "value": value}
-    if error := reply.get("error"):
-        result["error"] = well_formed(str(error)[:_MAX_ERROR_CHARACTERS])
-    return result | {"images": cell.images} if cell.images else result
 
 
 def _not_started(why: str) -> ToolError:

@@ -11,6 +11,7 @@ UNSAVED = (
     "The kernel was restarted. Cells ran after the last snapshot, so the variables that they set or changed are lost, "
     "and the others are as they were before those cells. No cell was run again."
 )
+RESET = "Its state was reset: the next cell has the variables of the last snapshot, if there is one."
 NO_SNAPSHOTS = "The kernel was restarted, and the variables of earlier cells are lost."
 UNUSABLE = "The kernel was restarted and its snapshot did not load, so variables of earlier cells are lost."
 COPIED = "Some variables were loaded one by one, so an object that two of them shared may now be two copies."

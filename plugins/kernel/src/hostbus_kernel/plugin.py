@@ -6,26 +6,14 @@ from typing import Annotated, Any
 
 import attrs
 
-from hostbus import (
-    Ask,
-    Bounds,
-    Call,
-    Deny,
-    Host,
-    Image,
-    Session,
-    Tool,
-    TurnFinished,
-    hookimpl,
-    require_extra,
-)
+from hostbus import Ask, Bounds, Call, Deny, Host, Image, Session, Tool, TurnFinished, hookimpl, require_extra
 from hostbus_bus import Context, Handler, Output, handler
 from hostbus_sandbox import sandbox_of
 
 from .cells import images_at, log_of
 from .completion import llm_completion
 from .interpreter import find_python
-from .manuals import manual
+from .manuals import manual, tools_of_cells
 from .notebook import Notebook
 from .settings import TOOL_NAME, Settings
 
@@ -51,7 +39,7 @@ class Kernel(Settings):
     _notebooks: dict[int, Notebook] = attrs.field(init=False, factory=dict)
 
     @hookimpl
-    async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
+    async def hostbus_lifespan(self) -> AsyncIterator[None]:
         require_extra("kernel", "jupyter_client", *(() if self.python else ("ipykernel", "cloudpickle")))
         yield
         # The bus has stopped the cells by now.
@@ -116,7 +104,7 @@ class Kernel(Settings):
     async def hostbus_prompt(self, session: Session) -> str | None:
         if not self._is_alone(session):
             return None
-        manuals = [manual(tool) for tool in session.host.tools if tool.name != TOOL_NAME]
+        manuals = map(manual, tools_of_cells(session.host))
         return "\n\n".join(["Your other tools are called from inside an eval cell:", *manuals])
 
     @hookimpl

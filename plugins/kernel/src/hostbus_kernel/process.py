@@ -30,10 +30,12 @@ _CHANNELS = ("shell_port", "control_port", "iopub_port", "stdin_port")
 _READ_BYTES = 1 << 16
 _BACKLOG_BYTES = 1 << 20  # Printed while no cell runs. Beyond it the printer waits for the next cell.
 _TEARDOWN_SECONDS = 1
+_ANSWER_SECONDS = 60
+_INTERRUPTS, _SECONDS_TO_STOP = 2, 1  # Together within the bus's default grace period.
 
 
-class KernelEnded(Exception):
-    """The process has gone, or it was ended because it sent nonsense."""
+class KernelLost(Exception):
+    """The process has gone, does not answer, or was ended because it sent nonsense."""
 
 
 class KernelProcess:
@@ -43,7 +45,7 @@ class KernelProcess:
     bridge: Bridge
 
     def __init__(self) -> None:
-        self.backlog = bytearray()
+        self._backlog = bytearray()
         self.guards: Guards = {}
         self._loop = asyncio.get_running_loop()
         self._resources = AsyncExitStack()
@@ -86,7 +88,7 @@ class KernelProcess:
         self._connect(sockets, ports)
         self._ended = asyncio.create_task(self._process.wait())
         self._ended.add_done_callback(self._fail_requests)
-        tasks = [asyncio.create_task(self.bridge.serve(self.kill)), asyncio.create_task(self._receive())]
+        tasks = [asyncio.create_task(self.bridge.serve(self._kill)), asyncio.create_task(self._receive())]
         self._resources.push_async_callback(self._end, tasks)
         self.take_output()
 
@@ -119,7 +121,7 @@ class KernelProcess:
         self._client.start_channels(iopub=False, stdin=False, hb=False)
 
     async def _end(self, tasks: Iterable[asyncio.Task[None]]) -> None:
-        self.kill()
+        self._kill()
         for task in tasks:
             task.cancel()
         await asyncio.wait([self._ended, *tasks])
@@ -135,16 +137,16 @@ class KernelProcess:
         code = self._process.returncode
         return 128 - code if code and code < 0 else code
 
-    def kill(self) -> None:
+    def _kill(self) -> None:
         if not self._output_ended.is_set() or self.exit_code is None:  # Else its number may be another's by now.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def take_output(self) -> None:
         """Pass on all that has been printed so far, and go on reading."""
-        if (cell := self.bridge.cell) and self.backlog:
-            cell.add_output(bytes(self.backlog))
-            self.backlog.clear()
+        if (cell := self.bridge.cell) and self._backlog:
+            cell.add_output(bytes(self._backlog))
+            self._backlog.clear()
         self._loop.add_reader(self._output, self._read)
         for _ in range(_BACKLOG_BYTES // _READ_BYTES):  # More than a pipe holds.
             if not self._read():
@@ -152,7 +154,11 @@ class KernelProcess:
 
     def forget_output(self) -> None:
         self.take_output()
-        self.backlog.clear()
+        self._backlog.clear()
+
+    def last_words(self) -> str:
+        """The last line that it printed outside a cell."""
+        return " ".join(self._backlog.decode(errors="replace").strip().splitlines()[-1:])[-300:]
 
     def _read(self) -> bool:
         try:
@@ -164,8 +170,8 @@ class KernelProcess:
         elif cell := self.bridge.cell:
             cell.add_output(data)
         else:
-            self.backlog += data
-        if not data or len(self.backlog) >= _BACKLOG_BYTES:
+            self._backlog += data
+        if not data or len(self._backlog) >= _BACKLOG_BYTES:
             self._loop.remove_reader(self._output)
             return False
         return True
@@ -177,11 +183,20 @@ class KernelProcess:
     def execute(self, code: str) -> asyncio.Future[dict[str, Any]]:
         return self._reply_to(self._client.execute(code, allow_stdin=False, stop_on_error=False))
 
-    def request(self, kind: str, **content: object) -> asyncio.Future[dict[str, Any]]:
-        return self._reply_to(self._send(self._client.shell_channel, kind, content))
+    async def stop_cell(self, reply: asyncio.Future[dict[str, Any]]) -> bool:
+        """Interrupt the cell if it is still running, and return whether it has stopped."""
+        for _ in range(_INTERRUPTS):  # The first may arrive before the cell has begun.
+            if not reply.done():
+                self._send(self._client.control_channel, "interrupt", {})
+                await asyncio.wait([reply], timeout=_SECONDS_TO_STOP)
+        return reply.done()
 
-    def interrupt(self) -> None:
-        self._send(self._client.control_channel, "interrupt", {})
+    async def request(self, kind: str, **content: object) -> dict[str, Any]:
+        reply = self._reply_to(self._send(self._client.shell_channel, kind, content))
+        try:
+            return await asyncio.wait_for(reply, _ANSWER_SECONDS)
+        except TimeoutError:
+            raise KernelLost from None
 
     def _send(self, channel: Any, kind: str, content: dict[str, object]) -> str:
         message = self._client.session.msg(f"{kind}_request", content)
@@ -197,7 +212,7 @@ class KernelProcess:
     def _fail_requests(self, _: object = None) -> None:
         while self._replies:
             if not (reply := self._replies.popitem()[1]).done():
-                reply.set_exception(KernelEnded())
+                reply.set_exception(KernelLost())
                 reply.exception()  # Whoever asked may have left.
 
     async def _receive(self) -> None:
@@ -207,8 +222,8 @@ class KernelProcess:
                 content, reply = dict(message["content"]), self._replies.pop(message["parent_header"]["msg_id"])
                 if not reply.done():
                     reply.set_result(content)
-        except Exception:
-            self.kill()
+        except Exception:  # A cell can send anything. Whoever waits hears of it as the process ends.
+            self._kill()
 
 
 def _listener(folder: str) -> socket.socket:

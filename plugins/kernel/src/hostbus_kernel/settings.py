@@ -1,4 +1,4 @@
-"""The plugin's settings, and the names of its tools."""
+"""The plugin's settings, and the name of its handler."""
 
 from typing import Annotated
 
