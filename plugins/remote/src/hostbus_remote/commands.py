@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from hostbus import ConfigError, require_extra
+from hostbus import require_extra
 from hostbus.terminal import command, json_option, print_json, print_table, say
 
-from .settings import NODE_RULE, is_node_name
+from .settings import check_node_name
 lazy from .link import Link
 lazy from .worker import serve
 
@@ -33,8 +33,7 @@ async def worker(node: str, roots: Sequence[Path], preset: str) -> None:
     It dials out to Temporal, at TEMPORAL_ADDRESS. Whoever can use that namespace can run what the preset allows.
     """
     require_extra("remote", "temporalio")
-    if not is_node_name(node):
-        raise ConfigError(f"A node's name is {NODE_RULE}, unlike {node!r}.")
+    check_node_name(node)
     with suppress(CancelledError):  # A signal is how a worker is meant to end.
         await serve(node, roots, preset, partial(say, err=True))
 

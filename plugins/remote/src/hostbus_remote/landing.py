@@ -15,7 +15,7 @@ from hostbus.strict_json import loads
 from hostbus_bus import Context, HandlerError
 from hostbus_sandbox import boundary_of
 
-from .messages import CHUNK_BYTES, Manifest, Offer, Wanted, Withheld
+from .messages import CHUNK_BYTES, Manifest, Offer, Skipped, Wanted, Withheld
 from .placement import Placement
 from .places import denial, objection, opened_folder
 from .screening import screen, screen_unpacked
@@ -62,7 +62,7 @@ class Landing:
         has_room = isinstance(value, dict) and "artifacts" not in value
         return (value if has_room else {"value": value}) | {"artifacts": report}
 
-    async def _fetch_all(self, ask: AskWorker, landed: list[Any], skipped: list[Any]) -> None:
+    async def _fetch_all(self, ask: AskWorker, landed: list[Any], skipped: list[Skipped]) -> None:
         policy = self._policy
         wanted = Wanted(
             named=list(self._named), if_changed=list(policy.if_changed), deny=list(policy.deny), max_bytes=self._room

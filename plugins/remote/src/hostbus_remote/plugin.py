@@ -12,11 +12,12 @@ lazy from hostbus_web import Page
 
 from . import hookspecs, records
 from .routing import routed
-from .settings import NODE_RULE, Settings, is_node_name
+from .settings import Settings, check_node_name
 lazy from .dispatch import Dispatcher
+lazy from .link import Link
 lazy from .pages import nodes_page
 
-SHELL = "bash"
+_SHELL = "bash"
 
 
 class OnWorker:
@@ -39,8 +40,7 @@ class Remote(Settings):
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
         require_extra("remote", "temporalio")
         for node in self.known_nodes:
-            if not is_node_name(node):
-                raise ConfigError(f"a node's name is {NODE_RULE}, unlike {node!r}")
+            check_node_name(node)
         await host.store.migrate("remote", records.MIGRATIONS)
         yield
 
@@ -56,7 +56,7 @@ class Remote(Settings):
             )
         dispatcher = cache(lambda: Dispatcher(self))  # Temporal's SDK is slow to import, so not before it is needed.
         for name, local in list(bus.handlers.items()):
-            route, choices = self.routes.get(name), self.known_nodes if name == SHELL and self.nodes else []
+            route, choices = self.routes.get(name), self.known_nodes if name == _SHELL and self.nodes else []
             # Whatever can recover must first look for a binding: another host may have sent it under another route.
             if route or choices or local.recovery or records.was_ever_remote(host.store, name):
                 local = routed(local, route, choices, dispatcher)
@@ -89,7 +89,7 @@ class Remote(Settings):
     @hookimpl
     async def hostbus_doctor(self) -> list[str]:
         try:
-            online = {each["node"] for each in await Dispatcher(self).link.online()}
+            online = {each["node"] for each in await Link().online()}
         except HostbusError as error:
             return [error.message]
         absent = [node for node in self.known_nodes if node not in online]

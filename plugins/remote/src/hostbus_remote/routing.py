@@ -1,6 +1,6 @@
 """A handler that does its work here or on a node, as each request says."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -41,11 +41,10 @@ def routed(local: Handler, route: str | None, choices: list[str], dispatcher: Ca
             "this machine, and it was not run again. Check before you repeat it."
         )
 
-    async def read_output(read_here: Any, call: Call, offset: int) -> Output:
+    async def read_output(read_here: Callable[[Call, int], Awaitable[Output]], call: Call, offset: int) -> Output:
         if binding := binding_of(call.session, call.id):
             return await dispatcher().output(binding, offset)
-        page: Output = await read_here(call, offset)
-        return page
+        return await read_here(call, offset)
 
     goes_away = bool(route or choices)
     note = f" It runs on another machine, {route}, whose files and sandbox replace this one's." if route else ""

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 
 import attrs
 
-from hostbus import Bounds
+from hostbus import Bounds, ConfigError
 
-NODE_RULE = "1 to 64 of A-Z a-z 0-9 _ . -"
-is_node_name = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
+
+def check_node_name(node: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", node):
+        raise ConfigError(f"a node's name is 1 to 64 of A-Z a-z 0-9 _ . -, unlike {node!r}")
 
 
 @attrs.frozen(kw_only=True)
