@@ -81,6 +81,7 @@ CONSTANTS = {
     "An ACP message": "hostbus_acp.lines:MAX_LINE_BYTES",
     "Bytes of media in a result, as base64": "hostbus_mcp.results:MAX_MEDIA_BYTES",
     "A call, for an unknown client": "hostbus_mcp.exchange:DEFAULT_WAIT",
+    "A message from a server": "hostbus_mcp_client.bounds:MAX_MESSAGE_BYTES",
     "Tools of a server": "hostbus_mcp_client.listing:MAX_TOOLS",
     "Parts of a schema": "hostbus_mcp_client.schemas:MAX_SUBSCHEMAS",
     "Images of a result": "hostbus_mcp_client.media:MAX_IMAGES",

@@ -40,6 +40,8 @@ def call(request_id, params):
             wait_for("go")
         case "die":
             os._exit(1)
+        case "flood":
+            result = {"content": [{"type": "text", "text": "x" * arguments["size"]}]}
         case "process":
             result = {"content": [], "structuredContent": {"pid": os.getpid(), "env": dict(os.environ)}}
         case "reply":

@@ -25,7 +25,10 @@ async def hang() -> str:
     await asyncio.Event().wait()
 
 
-inner = server.sse_app(sse_path="/mcp") if flavour == "sse" else server.streamable_http_app()
+if flavour == "sse":
+    inner = server.sse_app(sse_path="/mcp")
+else:
+    inner = server.streamable_http_app(json_response=flavour == "json")
 
 
 async def app(scope, receive, send):

@@ -73,6 +73,20 @@ async def test_a_broken_connection_ends_unknown_and_only_a_new_call_reconnects(w
     assert marks() == ["die", "other", "other"]
 
 
+async def test_one_message_of_over_64_mib_closes_the_connection_and_several_below_do_not(
+    with_servers, bare_server, capsys
+):
+    session = await with_servers({"s": bare_server("flood")})
+
+    async def flood(size):
+        return await session.call("mcp__s__flood", {"size": size})
+
+    assert [len((await flood(33 << 20)).value) for _ in range(2)] == [33 << 20] * 2
+    assert code(await flood(64 << 20)) == "MCP_CONNECTION_LOST"
+    assert "longer than 64 MiB" in capsys.readouterr().err
+    assert (await flood(1)).value == "x"
+
+
 async def test_a_server_that_died_idle_is_started_again_and_ends_with_the_host(bare_server, hostbus_home, tmp_path):
     preset = hostbus_home / "p.yaml"
     preset.write_text(json.dumps({"plugins": {"bus": True, "mcp-client": {"servers": {"s": bare_server("process")}}}}))
@@ -101,9 +115,9 @@ async def test_results_and_errors_lose_nothing_and_repeat_nothing(with_servers, 
     assert await value('{"n": 1}', structuredContent={"n": 1}) == {"n": 1}
     assert await value("1", "2", structuredContent={"result": [1, 2]}) == {"result": [1, 2]}
     assert await value("Careful!", structuredContent={"n": 1}) == {"structured": {"n": 1}, "text": "Careful!"}
-    assert await value("No such city", isError=True) == ("MCP_TOOL_ERROR", "No such city")
+    assert await value("No such city", isError=True) == ("MCP_TOOL_FAILED", "No such city")
     assert await outcome(error={"code": -32602, "message": "Bad city"}) == (
-        "MCP_ERROR",
+        "MCP_FAILED",
         "The MCP server s refused the call: Bad city",
     )
     assert "may or may not" in (await outcome(error={"code": -32603, "message": "Oops"}))[1]

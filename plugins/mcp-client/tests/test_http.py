@@ -58,3 +58,15 @@ async def test_a_web_server_is_used_lost_and_found_again(web, with_servers, mark
         web.kill()
         web.start()
         assert (await repeat(1)).value == {"result": "ab"}
+
+
+@pytest.mark.parametrize("web", ["json"], indirect=True)
+async def test_a_json_answer_of_over_64_mib_is_not_read(web, with_servers):
+    server = {"url": f"http://127.0.0.1:{web.port}/mcp", "headers": {"Authorization": "Bearer sesame"}}
+    session = await with_servers({"web": server})
+
+    too_long = await session.call("mcp__web__repeat", {"text": "a", "times": 33 << 20})  # As text, and as structure.
+
+    assert code(too_long) == "MCP_FAILED"
+    assert "longer than 64 MiB" in too_long.error.message
+    assert (await session.call("mcp__web__repeat", {"text": "a", "times": 1})).ok

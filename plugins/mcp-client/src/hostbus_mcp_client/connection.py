@@ -18,8 +18,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.types import Implementation
 
-from hostbus import MAX_RESULT_BYTES, describe
+from hostbus import describe
 
+from .bounds import BOUNDED_UTF_8, MAX_MESSAGE_BYTES, bound_body
 from .listing import Listing
 from .servers import Server
 
@@ -142,21 +143,23 @@ class Connection:
             folder = self._workspace / Path(server.cwd).expanduser()
             # `python -m` looks first in its folder, where a model can write, and servers run outside the sandbox.
             env = ({"PYTHONSAFEPATH": "1"} if "-m" in server.args and not server.cwd else {}) | server.env
-            program = StdioServerParameters(command=server.command, args=list(server.args), env=env, cwd=folder)
+            program = StdioServerParameters(
+                command=server.command, args=list(server.args), env=env, cwd=folder, encoding=BOUNDED_UTF_8
+            )
             return await stack.enter_async_context(stdio_client(program, self._stderr))
         http = httpx2.AsyncClient(
             headers=server.headers,
             timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None, pool=None),  # A call may be silent for hours.
-            event_hooks={"response": [self._note_status]},
+            event_hooks={"response": [self._note_status, bound_body]},
         )
         if server.type == "sse":
             return await stack.enter_async_context(
-                sse_client(server.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_RESULT_BYTES)
+                sse_client(server.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_MESSAGE_BYTES)
             )
         await stack.enter_async_context(http)
         return await stack.enter_async_context(
             streamable_http_client(
-                server.url, http_client=http, max_sse_event_size=MAX_RESULT_BYTES, keep_open_on_network_error=True
+                server.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
             )
         )
 

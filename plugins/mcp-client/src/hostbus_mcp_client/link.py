@@ -94,8 +94,8 @@ class Link:
         if not isinstance(error, MCPError):
             reason = describe(error)[:500]
         elif error.code not in _UNCERTAIN:
-            return HandlerError("MCP_ERROR", f"The MCP server {self.name} refused the call: {reason}")
-        return OutcomeUnknown(f"The MCP server {self.name} gave no result ({reason}). {_CHECK_FIRST}", "MCP_ERROR")
+            return HandlerError("MCP_FAILED", f"The MCP server {self.name} refused the call: {reason}")
+        return OutcomeUnknown(f"The MCP server {self.name} gave no result ({reason}). {_CHECK_FIRST}", "MCP_FAILED")
 
 
 def _never_left(error: Exception) -> bool:

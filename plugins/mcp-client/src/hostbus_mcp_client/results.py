@@ -17,7 +17,7 @@ def value_of(result: types.CallToolResult, folder: Path, *, for_model: bool) -> 
     text, structured = "\n".join(texts), result.structured_content
     if result.is_error:
         details = text or (structured and json.dumps(structured, ensure_ascii=False))
-        raise HandlerError("MCP_TOOL_ERROR", details or "The tool failed, and gave no reason.")
+        raise HandlerError("MCP_TOOL_FAILED", details or "The tool failed, and gave no reason.")
     if not for_model and (binary := list(filter(_is_binary, result.content))):
         blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in binary]
         value = {"content": [{"type": "text", "text": text}, *blocks]}
