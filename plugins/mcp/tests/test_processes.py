@@ -99,8 +99,20 @@ async def test_nothing_that_a_tool_prints_or_reads_touches_the_protocol(tmp_path
     assert capfd.readouterr().err.count("noise") == 4
 
 
+async def test_no_part_of_a_message_of_over_64_mib_is_run(tmp_path, preset, marks, capfd):
+    (tmp_path / "go").touch()
+    async with started(tmp_path, *preset) as client:
+        client.writer.write(b" " * (65 << 20))
+        client.call("deploy", {"target": "dropped"})
+        await client.fields("deploy", **PROD)
+
+    assert marks() == ["prod"]
+    assert capfd.readouterr().err.count("A message was dropped") == 1
+
+
 def test_files_can_stand_in_for_the_pipes(tmp_path, hostbus_home):
-    (tmp_path / "in").write_bytes(b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": 1, "method": 5}\r\n')
+    too_long = b" " * (65 << 20) + b'{"jsonrpc": "2.0", "id": 2, "method": 5}\n'
+    (tmp_path / "in").write_bytes(too_long + b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": 1, "method": 5}\r\n')
     with (tmp_path / "in").open() as requests, (tmp_path / "out").open("w") as replies:
         subprocess.run(COMMAND, cwd=tmp_path, stdin=requests, stdout=replies, check=True)
 

@@ -23,6 +23,7 @@ lazy from hostbus_approvals import Answer, Question, read_answer
 logger = logging.getLogger("hostbus.mcp")
 DISCONNECTED = "hostbus.disconnected"  # In an HTTP request's scope: a future that is done once its client has gone.
 DEFAULT_WAIT = 55.0
+MARGIN_SECONDS = 0.25  # For the bus to answer by itself, once the wait is over.
 _WAITS = {"codex-mcp-client": 295.0, "claude-code": 890.0}
 _RESET_BY_PROGRESS = frozenset({"opencode"})
 _HEARTBEAT_SECONDS = 1
@@ -33,7 +34,13 @@ _FORM = {
     "required": ["approve"],
 }
 
+type Context = ServerRequestContext[Any]
+
 _current: ContextVar[Exchange] = ContextVar("exchange")
+
+
+def is_modern(ctx: Context) -> bool:
+    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
 def wait_for_client(name: str, hears_progress: bool) -> float:
@@ -42,19 +49,17 @@ def wait_for_client(name: str, hears_progress: bool) -> float:
 
 
 class Exchange:
-    def __init__(
-        self, ctx: ServerRequestContext[Any], wait: float | None, responses: types.InputResponses | None = None
-    ) -> None:
+    def __init__(self, ctx: Context, wait: float | None, responses: types.InputResponses | None = None) -> None:
         self._client = ctx.session
         self._request_id = ctx.request_id
         self._responses = responses or {}
-        self._hears_progress = bool(ctx.meta) and (ctx.meta or {}).get("progress_token") is not None
+        self._hears_progress = (ctx.meta or {}).get("progress_token") is not None
         self._disconnected: asyncio.Future[None] | None = ctx.request and ctx.request.scope.get(DISCONNECTED)
         self._over = asyncio.get_running_loop().create_future()
         self._progress = -math.inf
         self._percent: float | None = None
         self._text = "Running"
-        self.is_modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        self._is_modern = is_modern(ctx)
         self.questions: types.InputRequests = {}  # For a client that answers by sending the call again.
         if wait is None:
             greeting = ctx.session.client_params
@@ -77,10 +82,11 @@ class Exchange:
         context.run(_current.set, self)
         return asyncio.Task(work, loop=asyncio.get_running_loop(), context=context, eager_start=True)
 
-    async def wait_for(self, task: asyncio.Task[Any], margin: float = 0) -> bool:
+    async def wait_for(self, task: asyncio.Task[Any]) -> bool:
         """Whether *task* has ended before the time was up, or the client went."""
         awaited = [task, self._disconnected] if self._disconnected else [task]
-        while not any(each.done() for each in awaited) and (left := self._deadline + margin - time.monotonic()) > 0:
+        end = self._deadline + MARGIN_SECONDS
+        while not any(each.done() for each in awaited) and (left := end - time.monotonic()) > 0:
             pause = min(left, _HEARTBEAT_SECONDS) if self._hears_progress else left
             done, _ = await asyncio.wait(awaited, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
             if not done and pause < left:
@@ -111,7 +117,7 @@ class Exchange:
         if not forms or (forms.url is not None and forms.form is None) or self._over.done():
             return None
         message = printable(question.text)
-        if not self.is_modern:
+        if not self._is_modern:
             return await self._elicit(message)
         if question.call.parent:  # Sending the call again would repeat what its handler has done so far.
             return None

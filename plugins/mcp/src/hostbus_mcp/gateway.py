@@ -11,10 +11,9 @@ import attrs
 from hostbus import Result, Session, ToolError, iso_time, strict_json
 from hostbus_bus import Bus
 
-from .exchange import Exchange
+from .exchange import MARGIN_SECONDS, Exchange
 
 _JOB_TOOLS = frozenset({"job_wait", "job_output", "job_kill", "job_list"})
-_MARGIN_SECONDS = 0.25  # For the bus to answer by itself, once the wait is over.
 
 
 @attrs.frozen
@@ -30,7 +29,10 @@ class _PlainRun:
     task: asyncio.Task[Result]
     finished_at: str | None = None
 
-    def note_end(self, _: object) -> None:
+    def __attrs_post_init__(self) -> None:
+        self.task.add_done_callback(self._note_end)
+
+    def _note_end(self, _: object) -> None:
         self.finished_at = iso_time(time.time())
 
     @property
@@ -76,8 +78,9 @@ class Gateway:
             return Outcome(result, key, joined, unfinished=result.job_id is not None)
         if tool and not tool.durable and name not in _JOB_TOOLS and (frozen := _frozen(arguments)) is not None:
             return await self._call_plain(name, frozen, exchange, worth_keeping=not tool.read_only)
-        job_id = arguments.get("job_id") if name == "job_wait" else arguments.get("requestId")
-        result = await self._call_and_leave(name, arguments, exchange, wait, None, job_id=str(job_id))
+        named = arguments.get("job_id" if name == "job_wait" else "requestId")
+        job_id = named if isinstance(named, str) else None
+        result = await self._call_and_leave(name, arguments, exchange, wait, None, job_id)
         state = result.value.get("state") if name == "job_wait" and isinstance(result.value, dict) else None
         return Outcome(result, unfinished=result.job_id is not None or state in ("queued", "running"))
 
@@ -91,20 +94,20 @@ class Gateway:
         return task
 
     async def _call_and_leave(
-        self, name: str, arguments: object, exchange: Exchange, wait: float, key: str | None, job_id: str
+        self, name: str, arguments: object, exchange: Exchange, wait: float, key: str | None, job_id: str | None
     ) -> Result:
         async with exchange.showing_progress(self.session, job_id):
             task = self._start(name, arguments, exchange, key, wait)
             try:
-                if await exchange.wait_for(task, _MARGIN_SECONDS):
+                if await exchange.wait_for(task):
                     return task.result()
             finally:
                 task.cancel()  # With `wait` given this stops no job, and the result stays undelivered.
         # An approval or a slow policy has used up time that the bus did not count.
-        await asyncio.wait([task], timeout=_MARGIN_SECONDS)
+        await asyncio.wait([task], timeout=MARGIN_SECONDS)
         if task.done() and not task.cancelled():
             return task.result()
-        if self.bus and (record := await self.bus.find(self.session, job_id)):
+        if self.bus and job_id and (record := await self.bus.find(self.session, job_id)):
             state = "queued" if record.state == "queued" else "running"
             return Result({"job_id": job_id, "state": state}, job_id=job_id)
         return Result.failure("NOT_STARTED", f"The time was up before {name} could start. Make the same call again.")
@@ -119,12 +122,9 @@ class Gateway:
             self._plain_runs[identity] = _PlainRun(self._start(name, arguments, exchange))
         run = self._plain_runs[identity]
         finished_at = run.finished_at
-        if not joined:
-            run.task.add_done_callback(run.note_end)
         try:
-            async with exchange.showing_progress(self.session, None):
-                if not await exchange.wait_for(run.task, _MARGIN_SECONDS):
-                    return Outcome(Result({"state": "running"}), joined=joined, unfinished=True)
+            if not await exchange.wait_for(run.task):
+                return Outcome(Result({"state": "running"}), joined=joined, unfinished=True)
         except asyncio.CancelledError:
             if not worth_keeping:  # Reading again is harmless, and gives a fresher answer.
                 self._forget(identity, run)

@@ -36,10 +36,8 @@ def present(outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
     result, markers = outcome.result, _markers(outcome, can_wait=gateway.tools.get("job_wait") is not None)
     shown: dict[str, Any] = {"isError": not result.ok, "resultType": "complete"}
     notes = [_text(markers["note"])] if "note" in markers else []
-    if blocks := _blocks(result.value) or _blocks_of_job(
-        result.value
-    ):  # With no structured content, which would hide them from the model.
-        return shown | {"content": blocks + notes}
+    if blocks := _blocks(result.value) or _blocks_of_job(result.value):
+        return shown | {"content": blocks + notes}  # Structured content would hide them from the model.
     cut = partial(excerpt, result, result.call_id or "", gateway.tools.get("job_output") is not None)
     text = cut(_ROOM)
     shown["content"] = [_text(text), *notes]

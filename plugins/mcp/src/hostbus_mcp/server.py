@@ -4,12 +4,12 @@ from typing import Any
 
 import mcp_types as types
 from importlib_metadata import version
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 
 from hostbus import Tool
 from hostbus.strict_json import dumps, loads
 
-from .exchange import Exchange
+from .exchange import Context, Exchange
 from .gateway import Gateway
 from .results import present_with_images
 from .tasks import Tasks
@@ -26,10 +26,10 @@ def build_server(gateway: Gateway, wait: float | None) -> Server[Any]:
     """With no *wait*, each client gets the one that suits it."""
     tools = gateway.tools
     tasks = Tasks(gateway) if gateway.bus and tools.get("job_wait") and tools.get("job_kill") else None
+    about_jobs = _ABOUT_JOBS.format("call job_wait" if tools.get("job_wait") else "repeat the call")
 
     def describe(tool: Tool) -> types.Tool:
         is_handler = gateway.is_handler(tool.name)
-        about_jobs = _ABOUT_JOBS.format("call job_wait" if tools.get("job_wait") else "repeat the call")
         return types.Tool(
             name=tool.name,
             description=f"{tool.description}\n\n{about_jobs}".lstrip() if is_handler else tool.description,
@@ -38,10 +38,10 @@ def build_server(gateway: Gateway, wait: float | None) -> Server[Any]:
             execution=types.ToolExecution(task_support="optional") if tasks and is_handler else None,
         )
 
-    async def list_tools(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    async def list_tools(ctx: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[describe(tool) for tool in tools])
 
-    async def call_tool(ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> Any:
+    async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> Any:
         as_task = tasks is not None and tasks.is_declared(ctx) and tasks.suits(params)
         with Exchange(ctx, wait, params.input_responses) as exchange:
             outcome = await gateway.call(params.name, params.arguments or {}, exchange, wait=0 if as_task else None)

@@ -5,16 +5,19 @@ import os
 import socket
 import stat
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from io import TextIOWrapper
+from io import BytesIO, TextIOWrapper
 from typing import Any, BinaryIO
 
 import anyio
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+from hostbus.terminal import say
+
 MAX_LINE_BYTES = 64 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 async def serve_stdio(server: Server[Any], incoming: BinaryIO, outgoing: BinaryIO) -> None:
@@ -24,14 +27,14 @@ async def serve_stdio(server: Server[Any], incoming: BinaryIO, outgoing: BinaryI
     writer: Any
     async with AsyncExitStack() as streams:
         if _is_pipe(incoming):
-            reader = asyncio.StreamReader(MAX_LINE_BYTES)
+            reader = asyncio.StreamReader(_CHUNK_BYTES)
             source, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
             streams.callback(source.close)
-            lines = _lines(reader)
+            lines = _lines(reader.read)
         else:
-            lines = (_decoded(line) async for line in anyio.wrap_file(streams.enter_context(incoming)))
+            lines = _lines(anyio.wrap_file(streams.enter_context(incoming)).read1)
         if _is_pipe(outgoing):
-            sink = await _open_sink(outgoing)
+            sink = await _open_writer(outgoing)
             streams.callback(sink.close)
             writer = _Writer(sink)
         else:
@@ -40,16 +43,21 @@ async def serve_stdio(server: Server[Any], incoming: BinaryIO, outgoing: BinaryI
             await server.run(read_stream, write_stream, server.create_initialization_options())
 
 
-async def _open_sink(outgoing: BinaryIO) -> asyncio.WriteTransport:
-    loop = asyncio.get_running_loop()
+async def _open_writer(outgoing: BinaryIO) -> asyncio.StreamWriter:
+    loop, unread = asyncio.get_running_loop(), asyncio.StreamReader()
+    transport: asyncio.WriteTransport
     if stat.S_ISFIFO(os.fstat(outgoing.fileno()).st_mode):
-        return (await loop.connect_write_pipe(asyncio.Protocol, outgoing))[0]
-    with outgoing:  # This socket may be stdin too, and a pipe's transport takes input for a hang-up.
-        return (await loop.connect_accepted_socket(_Deaf, socket.socket(fileno=os.dup(outgoing.fileno()))))[0]
+        transport, protocol = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(unread), outgoing)
+    else:
+        with outgoing:  # This socket may be stdin too, and a pipe's transport takes input for a hang-up.
+            ours = socket.socket(fileno=os.dup(outgoing.fileno()))
+        transport, protocol = await loop.connect_accepted_socket(lambda: _Deaf(unread), ours)
+    return asyncio.StreamWriter(transport, protocol, None, loop)
 
 
-class _Deaf(asyncio.Protocol):
+class _Deaf(asyncio.StreamReaderProtocol):
     def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
         transport.pause_reading()
 
 
@@ -58,26 +66,27 @@ def _is_pipe(stream: BinaryIO) -> bool:
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
-def _decoded(line: bytes) -> str:
-    return line.decode("utf-8-sig", "replace")
-
-
-async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[str]:
+async def _lines(read: Callable[[int], Awaitable[bytes]]) -> AsyncIterator[str]:
+    """Not `readline`: on a file it has no limit, and on a pipe it gives the end of a long line as a line."""
+    line = bytearray()
     with suppress(ConnectionError):
-        while not reader.at_eof():
-            try:
-                line = await reader.readline()
-            except ValueError:
-                print(f"A message was dropped, since it is longer than {MAX_LINE_BYTES} bytes.", file=sys.stderr)
-                continue
-            if line.strip():
-                yield _decoded(line)
+        while chunk := await read(_CHUNK_BYTES) or (b"\n" if line else b""):
+            for piece in BytesIO(chunk):
+                if len(line) <= MAX_LINE_BYTES:
+                    line += piece
+                if not piece.endswith(b"\n"):
+                    continue
+                if len(line) > MAX_LINE_BYTES:
+                    say(f"A message was dropped, since it is longer than {MAX_LINE_BYTES >> 20} MiB.", err=True)
+                elif not line.isspace():
+                    yield line.decode("utf-8-sig", "replace")
+                line.clear()
 
 
 class _Writer:
     """As much of a text file as the SDK uses."""
 
-    def __init__(self, sink: asyncio.WriteTransport) -> None:
+    def __init__(self, sink: asyncio.StreamWriter) -> None:
         self._sink = sink
 
     async def write(self, text: str) -> None:

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
-from mcp.server import CallNext, HandlerResult, Server, ServerRequestContext
+from mcp.server import CallNext, HandlerResult, Server
 from mcp.shared.exceptions import MCPError
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from hostbus import Failure, Result, iso_time
+from hostbus_bus import Record
 
-from .exchange import Exchange
+from .exchange import Context, Exchange, is_modern
 from .gateway import Gateway, Outcome
 from .results import is_shown_whole, present_with_images
 
@@ -23,8 +23,6 @@ _CORE_REVISION = "2025-11-25"
 _CORE_CAPABILITY: dict[str, Any] = {"cancel": {}, "requests": {"tools": {"call": {}}}}
 _POLL_MILLISECONDS = 500
 _CANCEL_SECONDS = 10
-
-type Context = ServerRequestContext[Any]
 
 
 class _Named(types.RequestParams):
@@ -45,7 +43,7 @@ class Tasks:
     @staticmethod
     def is_declared(ctx: Context) -> bool:
         abilities = ctx.session.client_capabilities
-        return _is_modern(ctx) and abilities is not None and EXTENSION in (abilities.extensions or {})
+        return is_modern(ctx) and abilities is not None and EXTENSION in (abilities.extensions or {})
 
     def suits(self, params: types.CallToolRequestParams) -> bool:
         """A task would make the model wait for work that it has asked to leave in the background."""
@@ -83,8 +81,8 @@ class Tasks:
         if self._bus.is_orphan(record):
             await self._use(ctx, "job_wait", record.id, wait=0)
             record = await self._find(record.id)
-        task = _describe(record, modern=_is_modern(ctx))
-        if _is_modern(ctx) and record.ended:
+        task = _describe(record, modern=is_modern(ctx))
+        if is_modern(ctx) and record.ended:
             result = await self._outcome(ctx, record.id)  # Also when cancelled: the client now knows how it ended.
             return task | {"result": result} if task["status"] == "completed" else task
         return task
@@ -94,10 +92,10 @@ class Tasks:
         return await self._outcome(ctx, params.task_id) | {"_meta": related}
 
     async def _cancel(self, ctx: Context, params: _Named) -> dict[str, Any]:
-        if (await self._find(params.task_id)).ended and not _is_modern(ctx):
+        if (await self._find(params.task_id)).ended and not is_modern(ctx):
             raise MCPError(types.INVALID_PARAMS, "The task has already ended.")
         await self._use(ctx, "job_kill", params.task_id, wait=0)
-        if _is_modern(ctx):
+        if is_modern(ctx):
             return {}
         await self._use(ctx, "job_wait", params.task_id, wait=_CANCEL_SECONDS)
         return _describe(await self._find(params.task_id), modern=False)
@@ -107,7 +105,7 @@ class Tasks:
         await self._find(params.task_id)
         return {}
 
-    async def _find(self, task_id: str) -> Any:
+    async def _find(self, task_id: str) -> Record:
         if record := await self._bus.find(self._gateway.session, task_id):
             return record
         raise MCPError(types.INVALID_PARAMS, f"This workspace has no task {task_id[:128]!r}.")
@@ -129,17 +127,13 @@ class Tasks:
         return await present_with_images(tool, Outcome(result), self._gateway)
 
 
-def _is_modern(ctx: Context) -> bool:
-    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-
-
 def _require_success(result: Result) -> Result:
     if result.error:
         raise MCPError(types.INVALID_PARAMS, f"{result.error.code}: {result.error.message}")
     return result
 
 
-def _describe(record: Any, *, modern: bool) -> dict[str, Any]:
+def _describe(record: Record, *, modern: bool) -> dict[str, Any]:
     if not record.ended:
         status = "working"
     elif record.state == "cancelled":
