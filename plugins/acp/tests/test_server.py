@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -257,3 +258,20 @@ async def test_wrong_requests_get_errors_that_name_the_cause(open_editor, tmp_pa
         await editor.agent.close_session(session_id=session)
         with pytest.raises(acp.RequestError, match="not found"):
             await editor.say(session)
+
+
+async def test_stdin_and_stdout_can_be_one_socket(hostbus_home):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", "hostbus", "acp", stdin=theirs, stdout=theirs
+        )
+    reader, writer = await asyncio.open_connection(sock=ours)
+    try:
+        for number in range(2):
+            request = {"jsonrpc": "2.0", "id": number, "method": "initialize", "params": {"protocolVersion": 1}}
+            writer.write(json.dumps(request).encode() + b"\n")
+            assert json.loads(await asyncio.wait_for(reader.readline(), 30))["id"] == number
+    finally:
+        writer.close()
+        assert await process.wait() == 0

@@ -1,4 +1,4 @@
-"""One task for another agent: start it, prompt it, answer its permission requests, and stop it."""
+"""One task for another agent: start it, prompt it, and stop it."""
 
 import asyncio
 import os
@@ -10,12 +10,12 @@ import acp
 from acp import schema
 from acp.core import ClientSideConnection
 
-from hostbus import ConfigError, HostbusError, Postponed, describe
+from hostbus import ConfigError, describe
 from hostbus_bus import Context, HandlerError, OutcomeUnknown
 from hostbus_mcp_client import expanded
 
-from . import permissions
 from .agents import Agent
+from .client import Client
 from .lines import MAX_LINE_BYTES, BoundedLines
 from .updates import identity
 
@@ -28,7 +28,7 @@ _CHECK_FIRST = "It may have done part of the task, and it was not started again.
 async def delegate(ctx: Context, name: str, agent: Agent, prompt: str) -> dict[str, Any]:
     if not prompt.strip():
         raise HandlerError("INVALID_INPUT", "The prompt is empty. Say what the agent should do.")
-    client = _Client(ctx)
+    client = Client(ctx)
     async with AsyncExitStack() as stack:
         stderr = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         try:
@@ -65,7 +65,7 @@ async def _start(stack: AsyncExitStack, client: Any, agent: Agent, ctx: Context,
     return connection
 
 
-async def _take_turn(connection: acp.Agent, session_id: str, client: _Client, name: str, prompt: str) -> str:
+async def _take_turn(connection: acp.Agent, session_id: str, client: Client, name: str, prompt: str) -> str:
     turn = asyncio.create_task(connection.prompt(session_id=session_id, prompt=[schema.TextContentBlock(text=prompt)]))
     endings: list[asyncio.Future[Any]] = [turn, client.unanswered]
     try:
@@ -90,7 +90,7 @@ async def _take_turn(connection: acp.Agent, session_id: str, client: _Client, na
         raise OutcomeUnknown(message, "ACP_CONNECTION_LOST") from error
 
 
-async def _stop(connection: acp.Agent, session_id: str, client: _Client, turn: asyncio.Task[Any]) -> bool:
+async def _stop(connection: acp.Agent, session_id: str, client: Client, turn: asyncio.Task[Any]) -> bool:
     """Whether the agent ended its turn when asked."""
     try:
         with suppress(OSError, ValueError, acp.RequestError):
@@ -108,81 +108,3 @@ async def _stop(connection: acp.Agent, session_id: str, client: _Client, turn: a
 def _reason(error: Exception) -> str:
     details = error.data if isinstance(error, acp.RequestError) else None
     return f"{describe(error)}{f' {details}' if details else ''}"[:1000]
-
-
-class _Client:
-    """Our side of the connection. It offers the agent no files and no terminal."""
-
-    def __init__(self, ctx: Context) -> None:
-        self.text: list[str] = []
-        self.refused: list[str] = []
-        self.unanswered: asyncio.Future[Postponed] = asyncio.get_running_loop().create_future()
-        self._ctx = ctx
-        self._tool_calls: dict[str, dict[str, Any]] = {}
-        self._questions: set[asyncio.Task[None]] = set()
-        self._stopping = False
-        self._message_id: str | None = None
-
-    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
-        match update:
-            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
-                if update.message_id != self._message_id:
-                    self._message_id = update.message_id
-                    self._end_paragraph()
-                self.text.append(text)
-            case schema.ToolCallStart():
-                self._note(update)
-                self._ctx.progress(0, update.title)
-                self._end_paragraph()
-            case schema.ToolCallProgress(status="completed" | "failed"):
-                self._tool_calls.pop(update.tool_call_id, None)
-            case schema.ToolCallProgress():
-                self._note(update)
-
-    def _end_paragraph(self) -> None:
-        if self.text and self.text[-1] != "\n\n":
-            self.text.append("\n\n")
-
-    def _note(self, update: Any) -> dict[str, Any]:
-        """A permission request may give no more than the id of a call that was described before."""
-        known = self._tool_calls.setdefault(update.tool_call_id, {})
-        known |= update.model_dump(mode="json", by_alias=True, exclude_none=True)
-        return known
-
-    async def request_permission(
-        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
-    ) -> schema.RequestPermissionResponse:
-        # Never "always": one answer must not cover requests that the policy has not seen.
-        offered = {option.kind: option.option_id for option in options}
-        kind = None if self._stopping else await self._decide(dict(self._note(tool_call)), "allow_once" in offered)
-        if kind in offered:
-            return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=offered[kind]))
-        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome())
-
-    async def _decide(self, tool_call: dict[str, Any], can_allow_once: bool) -> Any:
-        title = tool_call.get("title", "A request")
-        if not can_allow_once:
-            self.refused.append(f"{title}: the agent offered no way to allow it just once.")
-            return "reject_once"
-        question = asyncio.create_task(permissions.authorize(self._ctx.origin, tool_call))
-        self._questions.add(question)
-        question.add_done_callback(self._questions.discard)
-        try:
-            await question
-        except asyncio.CancelledError:
-            if self._stopping:
-                return None
-            raise
-        except Postponed as postponed:
-            if not self.unanswered.done():
-                self.unanswered.set_result(postponed)
-            return None
-        except HostbusError as refusal:
-            self.refused.append(f"{title}: {refusal.message}")
-            return "reject_once"
-        return None if self._stopping else "allow_once"
-
-    def withdraw_questions(self) -> None:
-        self._stopping = True
-        for question in self._questions:
-            question.cancel()

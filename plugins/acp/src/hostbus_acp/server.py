@@ -13,7 +13,7 @@ from hostbus.commands.work import preset_for
 from hostbus_mcp_client import McpClient, Server
 
 from . import updates
-from .threads import Thread
+from .sessions import EditorSession
 
 
 class AcpServer:
@@ -22,15 +22,15 @@ class AcpServer:
     def __init__(self, preset: str | None, models: Sequence[str]) -> None:
         self._preset = preset
         self._models = models
-        self._threads: dict[str, Thread] = {}
+        self._sessions: dict[str, EditorSession] = {}
         self._loading = asyncio.Lock()
 
     def on_connect(self, conn: Client) -> None:
         self._editor = conn
 
     async def close(self) -> None:
-        threads, self._threads = self._threads, {}
-        for outcome in await asyncio.gather(*(each.close() for each in threads.values()), return_exceptions=True):
+        sessions, self._sessions = self._sessions, {}
+        for outcome in await asyncio.gather(*(each.close() for each in sessions.values()), return_exceptions=True):
             if outcome:
                 raise outcome
 
@@ -47,8 +47,8 @@ class AcpServer:
 
     async def new_session(self, cwd: str, mcp_servers: Sequence[Any] = (), **_: Any) -> schema.NewSessionResponse:
         with _reported():
-            thread = await self._open(cwd, None, mcp_servers)
-        return schema.NewSessionResponse(session_id=thread.session.id)
+            opened = await self._open(cwd, None, mcp_servers)
+        return schema.NewSessionResponse(session_id=opened.session.id)
 
     async def load_session(self, cwd: str, session_id: str, mcp_servers: Sequence[Any] = (), **_: Any) -> None:
         async with open_store(home_folder()) as store:
@@ -58,37 +58,37 @@ class AcpServer:
                 raise RequestError.session_not_found(session_id) from None
         with _reported():
             async with self._loading:
-                thread, workspace = self._threads.get(session_id), _folder(cwd)
-                if thread is None or thread.session.workspace != workspace:
+                opened, workspace = self._sessions.get(session_id), _folder(cwd)
+                if opened is None or opened.session.workspace != workspace:
                     await self.close_session(session_id)
-                    thread = await self._open(cwd, session_id, mcp_servers)
-        await thread.replay()
-        if thread.session.workspace != workspace:
-            notice = f"\n\n[This session has unfinished work in {thread.session.workspace}, so it stays there.]"
-            await thread.send(updates.agent_text(notice))
+                    opened = await self._open(cwd, session_id, mcp_servers)
+        await opened.replay()
+        if opened.session.workspace != workspace:
+            notice = f"\n\n[This session has unfinished work in {opened.session.workspace}, so it stays there.]"
+            await opened.send(updates.agent_text(notice))
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        if thread := self._threads.pop(session_id, None):
-            await thread.stop()
-            await thread.close()
+        if opened := self._sessions.pop(session_id, None):
+            await opened.stop()
+            await opened.close()
 
     async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> schema.PromptResponse:
-        if session_id not in self._threads:
+        if session_id not in self._sessions:
             raise RequestError.session_not_found(session_id)
         with _reported():
-            stop_reason = await self._threads[session_id].take_turn(updates.prompt_text(prompt))
+            stop_reason = await self._sessions[session_id].take_turn(updates.prompt_text(prompt))
         return schema.PromptResponse(stop_reason=stop_reason)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if thread := self._threads.get(session_id):
-            thread.cancel()
+        if opened := self._sessions.get(session_id):
+            opened.cancel()
 
-    async def _open(self, cwd: str, session_id: str | None, mcp_servers: Sequence[Any] | None) -> Thread:
+    async def _open(self, cwd: str, session_id: str | None, mcp_servers: Sequence[Any] | None) -> EditorSession:
         plugins = [McpClient.verbatim({each.name: _server(each) for each in mcp_servers})] if mcp_servers else []
-        thread = Thread(self._editor, self._models)
-        await thread.open(await preset_for(self._preset, session_id), _folder(cwd), session_id, plugins)
-        self._threads[thread.session.id] = thread
-        return thread
+        opened = EditorSession(self._editor, self._models)
+        await opened.open(await preset_for(self._preset, session_id), _folder(cwd), session_id, plugins)
+        self._sessions[opened.session.id] = opened
+        return opened
 
 
 def _folder(cwd: str) -> Path:

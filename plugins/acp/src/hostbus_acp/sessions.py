@@ -33,7 +33,7 @@ _OPTIONS = (
 )
 
 
-class Thread:
+class EditorSession:
     """Each has a host of its own, since a folder and MCP servers come with the session. It is that host's plugin."""
 
     session: Session
