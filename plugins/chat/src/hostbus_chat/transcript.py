@@ -89,4 +89,7 @@ class Transcript(Display):
             self._has_news.clear()
             items, self._unprinted = self._unprinted, []
             for item in items:
-                say(item) if isinstance(item, str) else await super().hear(item)
+                if isinstance(item, str):
+                    say(item)
+                else:
+                    await super().hear(item)
