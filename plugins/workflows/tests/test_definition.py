@@ -95,6 +95,15 @@ PLACES = [
     "cat <<-E >/dev/null\n\ta\n\tE\nprintf %s X",
     'v=(X); n=$(printf %s X | wc -c); printf %s "${v[0]}"; : $((n + 1))',
     'read -r first <<< X; build.sh() { printf %s "$2"; }; build.sh -c X 2>&1',
+    'v=X; w="$v"; v=$w; printf %s "$v"',
+    'test=X; test -n a && printf %s "$test"',
+    "printf %s X | sh -c cat",
+    "printf %s X | bash -euo pipefail -c cat",
+    "echo true | sh; printf %s X",
+    "echo true | sh | { cat; printf %s X; }",
+    "echo X | grep -c sh >/dev/null; printf %s X",
+    'ssh() { printf %s "$3"; }; ssh -p 22 X uptime',
+    "ssh() { cat; }; printf %s X | ssh host 'cat > file'",
 ]
 _syntax = st.sampled_from([*"'\"\\$`;&|<>(){}*!# \né~a", "$(echo b)", "${{ inputs.x }}", "$HOME"])
 
@@ -165,6 +174,45 @@ def test_any_value_reaches_bash_as_text_in_every_place(value):
         'v=X; eval "$v"',
         "cat <<E\n E\necho X\nE",
         "cat <<E\nE \necho X\nE",
+        "echo X | sh",
+        "echo X | tr a b | sudo -u me /bin/bash -euo pipefail",
+        "echo X 2>&1 | bash -s -- a > log",
+        "{ echo a; echo X; } | (cd /tmp && sh)",
+        "if true; then echo X; fi | python3 -",
+        "echo X | source /dev/stdin",
+        "echo X | xargs -I{} sh -c 'echo {}'",
+        "echo X | ssh -p 22 host",
+        "echo X | ssh host bash",
+        "sh <<< X",
+        "sh < <(echo X)",
+        "bash <(echo X)",
+        ". <(echo X)",
+        "ssh host echo X",
+        'timeout 9 ssh -i key -t host "echo X"',
+        "watch -n 1 echo X",
+        "su me -c X",
+        "python3 -I -c 'print(X)'",
+        "node -e X",
+        "perl -ne X",
+        'v=X; w=$v; eval "$w"',
+        'v=X; export w="a ${v}"; x=$w; echo $((x))',
+        'v=X; for w in $v; do bash -c "$w"; done',
+        'v=X; w[1]=$v; eval "${w[1]}"',
+        'v=X; echo "$v" | sh',
+        'v=X; ssh host "echo $v"',
+        'v=X; "$v" now',
+        "v=X; echo >&$v",
+        "v=X; let v",
+        "v=X; echo ${!v}",
+        'v=X; echo "a ${v@P}"',
+        'v=X; printf -v "$v" 1',
+        "v=X; PS4=$v",
+        "v=X; sh <<E\necho $v\nE",
+        "v=X; cat <<E | sh\necho $v\nE",
+        'read -r v <<< X; eval "$v"',
+        'echo X | while read -r v; do eval "$v"; done',
+        'while read -r v; do eval "$v"; done <<< X',
+        'printf -v v %s X; eval "$v"',
     ],
 )
 def test_a_place_that_quoting_cannot_protect_is_refused(text):
@@ -221,6 +269,14 @@ async def test_an_agent_with_no_model_stops_the_run_before_its_first_step(open_s
 def test_a_command_that_is_too_long_to_check_is_refused(text):
     with pytest.raises(ConfigError, match="over 200"):
         command(text, "a")
+
+
+def test_a_long_chain_of_copies_is_followed_to_its_end():
+    copies = " && ".join(f"v{n + 1}=$v{n}" for n in range(5000))
+
+    assert command(f"v0=X; {copies}", "a").startswith("v0='a'")
+    with pytest.raises(ConfigError, match="the variable v0, which reaches the words of eval"):
+        command(f"v0=X; {copies}; eval $v5000", "a")
 
 
 def test_filters_and_the_escape():
