@@ -1,4 +1,4 @@
-"""hostbus's cases for calls and turns: default durability, validation, three policy hooks and the log."""
+"""hostbus's cases for calls and turns."""
 
 import asyncio
 import json
@@ -6,13 +6,10 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
 
+from hosts import HOSTBUS, QUICK_CALL, Rule, fill, nothing, session_with
 from measuring import (
-    IN_FLIGHT,
     WAITING,
     Figures,
     add,
@@ -28,14 +25,8 @@ lazy import openai
 
 import hostbus
 from hostbus import database
-from hostbus_bus import Handler, handler
+from hostbus_bus import handler
 from hostbus_script import ScriptedModel, use
-
-
-class Rule:
-    @hostbus.hookimpl
-    async def hostbus_pre_execute(self, call: hostbus.Call) -> hostbus.Deny | None:
-        return hostbus.Deny("no") if call.tool == "forbidden" else None
 
 
 class ThreadedRule:
@@ -44,48 +35,9 @@ class ThreadedRule:
         return hostbus.Deny("no") if call.tool == "forbidden" else None
 
 
-class Offers:
-    def __init__(self, offers: tuple[hostbus.Tool | Handler, ...]) -> None:
-        self._offers = offers
-
-    @hostbus.hookimpl
-    def hostbus_register_tools(self) -> list[hostbus.Tool]:
-        return [offer for offer in self._offers if isinstance(offer, hostbus.Tool)]
-
-    @hostbus.hookimpl
-    def hostbus_register_handlers(self) -> list[Handler]:
-        return [offer for offer in self._offers if isinstance(offer, Handler)]
-
-
-@asynccontextmanager
-async def session_with(
-    *offers: hostbus.Tool | Handler, rule: type = Rule, **preset: Any
-) -> AsyncIterator[hostbus.Session]:
-    if not Path("preset.yaml").exists():
-        Path("preset.yaml").write_text(json.dumps({"plugins": {"bus": True}, "turn_limit": 100_000} | preset))
-    async with hostbus.open_host("./preset.yaml", plugins=[Offers(offers), rule(), rule(), rule()]) as host:
-        yield await host.session("benchmark")
-
-
 @handler
 async def increment(number: int) -> int:
     return work(number)
-
-
-@handler
-async def nothing(number: int) -> int:
-    return number
-
-
-async def fill(session: hostbus.Session, numbers: range) -> None:
-    """Store finished requests, under keys that lie among those which are timed."""
-    remaining = iter(numbers)
-
-    async def lane() -> None:
-        for number in remaining:
-            assert (await session.call("nothing", {"number": number}, key=f"key{number}-old")).value == number
-
-    await asyncio.gather(*(lane() for _ in range(4 * IN_FLIGHT)))
 
 
 async def requests(stored: int = 0, rule: type = Rule) -> Figures:
@@ -216,5 +168,4 @@ async def http_steps() -> Figures:
 
 
 async def cold_call() -> Figures:
-    command = str(Path(sys.executable).with_name("hostbus"))
-    return {"cold": time_command(command, "call", "test", "delayMs=0", "fail=false", "--preset=xiaohe", prints="true")}
+    return {"cold": time_command(HOSTBUS, *QUICK_CALL, prints="true")}

@@ -2,11 +2,10 @@
 
 import asyncio
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from calls import session_with
+from hosts import HOSTBUS, session_with
 from measuring import Figures, add, median_microseconds, time_command
 
 import hostbus
@@ -35,7 +34,8 @@ async def work() -> Figures:
             assert (await session.call("add", {"a": number, "b": 1})).value == number + 1
 
         async def workflow(_: int) -> None:
-            assert (await session.call("workflow", {"source": json.dumps({"steps": steps})})).value["s99"] == STEPS
+            result = await session.call("workflow", {"source": json.dumps({"steps": steps})})
+            assert result.value[f"s{STEPS - 1}"] == STEPS
 
         async def agent(_: int) -> None:
             assert (await session.call("agent", {"message": "Answer."})).value["report"] == "done"
@@ -58,10 +58,9 @@ async def work() -> Figures:
 
 
 async def cold() -> Figures:
-    command = str(Path(sys.executable).with_name("hostbus"))
     Path("flow.yaml").write_text(json.dumps({"steps": {f"s{n}": {"run": "echo ran"} for n in range(10)}}))
     figures = {
-        preset: time_command(command, "call", "bash", "command=echo ran", f"--preset={preset}", prints="ran")
+        preset: time_command(HOSTBUS, "call", "bash", "command=echo ran", f"--preset={preset}", prints="ran")
         for preset in ("coding", "assistant")
     }
-    return figures | {"workflow": time_command(command, "workflow", "run", "flow.yaml", prints="ran")}
+    return figures | {"workflow": time_command(HOSTBUS, "workflow", "run", "flow.yaml", prints="ran")}

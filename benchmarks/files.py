@@ -1,14 +1,12 @@
 """The file tools, each beside a program that does the same work."""
 
 import shutil
-import statistics
 import subprocess
-import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from calls import session_with
-from measuring import Figures
+from hosts import session_with
+from measuring import Figures, side_by_side, timing
 
 import hostbus
 
@@ -20,13 +18,7 @@ type Step = Callable[[], Awaitable[None]]
 
 
 async def compare(name: str, ours: Step, peer: Step) -> Figures:
-    samples: dict[Step, list[float]] = {ours: [], peer: []}
-    for _ in range(ROUNDS):
-        for step, times in samples.items():
-            begun = time.perf_counter()
-            await step()
-            times.append(time.perf_counter() - begun)
-    return {name: statistics.median(samples[ours]) * 1e6, f"{name} peer": statistics.median(samples[peer]) * 1e6}
+    return await side_by_side(ROUNDS, {name: timing(ours), f"{name} peer": timing(peer)})
 
 
 def program(folder: Path, command: str, expected: str) -> Step:

@@ -5,7 +5,7 @@ import random
 import sqlite3
 import time
 
-from calls import session_with
+from hosts import session_with
 from measuring import Figures, median_microseconds
 
 import hostbus

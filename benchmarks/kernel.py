@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from hosts import Offers
 from jupyter_client.manager import AsyncKernelManager
 from measuring import Figures, add
 
@@ -14,12 +15,6 @@ import hostbus
 
 ROUNDS = 300
 CALLS_IN_A_CELL = 100
-
-
-class Offers:
-    @hostbus.hookimpl
-    def hostbus_register_tools(self) -> list[hostbus.Tool]:
-        return [hostbus.tool(add)]
 
 
 async def evaluate(session: hostbus.Session, code: str) -> Any:
@@ -37,7 +32,7 @@ async def cells() -> Figures:
     client = manager.client()
     client.start_channels()
     await client.wait_for_ready()
-    async with hostbus.open_host("code", plugins=[Offers()]) as host:
+    async with hostbus.open_host("code", plugins=[Offers((hostbus.tool(add),))]) as host:
         session = await host.session("benchmark")
 
         async def bare_cell(number: int) -> None:

@@ -19,6 +19,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 type Figures = dict[str, float]
+type Timer = Callable[[], Awaitable[float]]  # It does some work once, and returns the seconds that count.
 
 SECONDS = 1
 IN_FLIGHT = 64
@@ -42,6 +43,21 @@ async def median_microseconds(
         await step(len(samples))
         samples.append(time.perf_counter() - begun)
     return statistics.median(samples) * 1e6
+
+
+def timing(step: Callable[[], Awaitable[object]]) -> Timer:
+    async def timer() -> float:
+        begun = time.perf_counter()
+        await step()
+        return time.perf_counter() - begun
+
+    return timer
+
+
+async def side_by_side(rounds: int, timers: dict[str, Timer], warm_up: int = 0) -> Figures:
+    """Median microseconds. The timers take turns, so that a change in the machine's load reaches them all."""
+    samples = [{name: await timer() for name, timer in timers.items()} for _ in range(warm_up + rounds)]
+    return {name: statistics.median(each[name] for each in samples[warm_up:]) * 1e6 for name in timers}
 
 
 async def time_requests(send: Callable[[str, int], Awaitable[int]]) -> Figures:

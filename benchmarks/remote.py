@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -12,10 +11,11 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import IN_FLIGHT, Figures
+from measuring import IN_FLIGHT, Figures, Timer, side_by_side
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import ActivityIDReusePolicy
@@ -26,7 +26,8 @@ import hostbus
 sys.path.append(str(Path(__file__).parents[1] / "plugins" / "remote" / "tests"))
 from temporal_server import HOW_TO_INSTALL, Server, find_program
 
-ONE_AT_A_TIME, ROUNDS, PER_LANE = 100, 3, 2
+WARM_UP, ONE_AT_A_TIME, ROUNDS, PER_LANE = 20, 100, 3, 2
+RAW_TIMEOUT = timedelta(seconds=10)  # A busy server can lose a task. Ours asks again too.
 type Send = Callable[[str], Awaitable[object]]
 
 
@@ -50,26 +51,23 @@ def running(*arguments: str) -> Iterator[None]:
             process.kill()
 
 
-async def side_by_side(senders: dict[str, Send]) -> Figures:
+async def compare(senders: dict[str, Send]) -> Figures:
     keys = (f"key{number}" for number in itertools.count())
 
-    async def timed(send: Send, count: int = 1, lanes: int = 1) -> float:
+    async def time_each(send: Send, count: int, lanes: int) -> float:
         async def lane() -> None:
             for _ in range(count):
                 assert await send(next(keys)) == {"ok": True}
 
         begun = time.perf_counter()
         await asyncio.gather(*(lane() for _ in range(lanes)))
-        return (time.perf_counter() - begun) / (count * lanes) * 1e6
+        return (time.perf_counter() - begun) / (count * lanes)
 
-    samples: dict[str, list[float]] = {}
-    for send in senders.values():
-        await timed(send, 20)
-    for figure, repeats, size in (("one", ONE_AT_A_TIME, ()), ("many", ROUNDS, (PER_LANE, IN_FLIGHT))):
-        for _ in range(repeats):
-            for prefix, send in senders.items():
-                samples.setdefault(prefix + figure, []).append(await timed(send, *size))
-    return {name: statistics.median(times) for name, times in samples.items()}
+    def timers(figure: str, count: int, lanes: int) -> dict[str, Timer]:
+        return {prefix + figure: partial(time_each, send, count, lanes) for prefix, send in senders.items()}
+
+    figures = await side_by_side(ONE_AT_A_TIME, timers("one", 1, 1), WARM_UP)
+    return figures | await side_by_side(ROUNDS, timers("many", PER_LANE, IN_FLIGHT))
 
 
 async def requests() -> Figures:
@@ -96,16 +94,14 @@ async def requests() -> Figures:
                         arguments,
                         id=key,
                         task_queue="raw",
-                        start_to_close_timeout=timedelta(
-                            seconds=10
-                        ),  # A busy server can lose a task. Ours asks again too.
+                        start_to_close_timeout=RAW_TIMEOUT,
                         id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
                     )
 
-                figures = await side_by_side({"": ours, "raw_": raw})
+                figures = await compare({"": ours, "raw_": raw})
     async with hostbus.open_store(Path("worker-home").resolve()) as store:  # Each ran there, once.
         states = Counter(state for (state,) in store.read("SELECT state FROM bus_requests"))
-    assert states == {"succeeded": 20 + ONE_AT_A_TIME + ROUNDS * PER_LANE * IN_FLIGHT}, states
+    assert states == {"succeeded": WARM_UP + ONE_AT_A_TIME + ROUNDS * PER_LANE * IN_FLIGHT}, states
     return figures
 
 

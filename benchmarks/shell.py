@@ -2,18 +2,15 @@
 
 import os
 import re
-import statistics
 import subprocess
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from calls import session_with
-from measuring import Figures
+from hosts import session_with
+from measuring import Figures, Timer, side_by_side
 
 import hostbus
 from hostbus_sandbox import sandbox_of
-
-type Timer = Callable[[], Awaitable[float]]
 
 GIGABYTE = 10**9
 
@@ -26,12 +23,6 @@ class Lenient:
     @hostbus.hookimpl
     async def hostbus_approve(self) -> bool:
         return True
-
-
-async def medians(rounds: int, *timers: Timer) -> list[float]:
-    """The timers take turns, so that a change in the machine's load reaches them all."""
-    samples = [[await timer() for timer in timers] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
 
 
 def timing_bash(session: hostbus.Session, command: str, check: Callable[[str], bool]) -> Timer:
@@ -54,8 +45,8 @@ async def time_true(session: hostbus.Session) -> Figures:
             subprocess.run(launch.argv, env=launch.env, pass_fds=launch.fds, check=True)
             return time.perf_counter() - started
 
-    ours, floor = await medians(100, timing_bash(session, "true", lambda output: not output), bubblewrap)
-    return {"true": ours * 1e6, "bubblewrap": floor * 1e6}
+    ours = timing_bash(session, "true", lambda output: not output)
+    return await side_by_side(100, {"true": ours, "bubblewrap": bubblewrap}, warm_up=1)
 
 
 async def peak_memory(session: hostbus.Session) -> float:
@@ -87,8 +78,9 @@ async def time_gigabyte(session: hostbus.Session) -> Figures:
         return len(head) + int(left_out) + len(tail) == GIGABYTE
 
     before = await peak_memory(session)
-    ours, floor = await medians(2, timing_bash(session, "cat source", accounts_for_all), cat)
-    return {"gigabyte": ours * 1e6, "cat": floor * 1e6, "kib": (await peak_memory(session) - before) * 1024}
+    ours = timing_bash(session, "cat source", accounts_for_all)
+    figures = await side_by_side(2, {"gigabyte": ours, "cat": cat}, warm_up=1)
+    return figures | {"kib": (await peak_memory(session) - before) * 1024}
 
 
 async def commands() -> Figures:

@@ -2,16 +2,14 @@
 
 import asyncio
 import os
-import statistics
 import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import httpx2
-from calls import fill, nothing, session_with
-from measuring import Figures
+from hosts import fill, nothing, session_with
+from measuring import Figures, Timer, side_by_side, timing
 
 from hostbus_web.testing import browser_tab
 
@@ -34,18 +32,15 @@ async def console(home: str) -> AsyncIterator[tuple[int, str]]:
         await process.wait()
 
 
-async def medians(rounds: int, load: Callable[[str], Awaitable[str]], full: str, empty: str) -> list[float]:
-    """In microseconds. The two take turns, so that a change in the machine's load reaches both."""
+async def compare(name: str, rounds: int, load: Callable[[str], Awaitable[str]], full: str, empty: str) -> Figures:
+    def timer(url: str, says: str) -> Timer:
+        async def step() -> None:
+            assert says in await load(url.partition("?")[0])
 
-    async def timed(url: str, says: str) -> float:
-        begun = time.perf_counter()
-        text = await load(url.partition("?")[0])
-        elapsed = time.perf_counter() - begun
-        assert says in text
-        return elapsed * 1e6
+        return timing(step)
 
-    samples = [(await timed(full, "Older"), await timed(empty, "No jobs yet")) for _ in range(rounds + 3)]
-    return [statistics.median(column) for column in zip(*samples[3:], strict=True)]
+    timers = {name: timer(full, "Older"), f"{name} empty": timer(empty, "No jobs yet")}
+    return await side_by_side(rounds, timers, warm_up=3)
 
 
 def cpu_seconds(pid: int) -> float:
@@ -73,9 +68,9 @@ async def pages() -> Figures:
             await tab.goto(url)
             return await tab.inner_text("main")
 
-        figures = dict(zip(("load", "load empty"), await medians(20, browse, full, empty), strict=True))
+        figures = await compare("load", 20, browse, full, empty)
         await tab.goto("about:blank")
-        figures |= zip(("get", "get empty"), await medians(100, fetch, full, empty), strict=True)
+        figures |= await compare("get", 100, fetch, full, empty)
         for path in IDLE_PAGES:
             await (await stack.enter_async_context(browser_tab(full))).goto(path)
         await asyncio.sleep(2)

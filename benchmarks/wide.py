@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from calls import fill, nothing, session_with
+from hosts import HOSTBUS, QUICK_CALL, fill, nothing, session_with
 from mcp_stdio import Driver, install_plugins
 from measuring import Figures, add, median_microseconds, resident_kib, time_command
 
@@ -16,8 +16,6 @@ import hostbus
 from hostbus_bus import handler
 from hostbus_script import ScriptedModel
 
-HOSTBUS = str(Path(sys.executable).with_name("hostbus"))
-QUICK = ("call", "test", "delayMs=0", "fail=false", "--preset=xiaohe")
 SIZES = {"100B": 100, "10KiB": 10 << 10, "100KiB": 100 << 10, "1MiB": (1 << 20) - 100}
 
 
@@ -93,8 +91,8 @@ async def plugins() -> Figures:
             (info / "METADATA").write_text(f"Name: other{n}\nVersion: 1\n")
             (info / "entry_points.txt").write_text(f"[hostbus]\nother{n} = other{n}\n")
             (site / f"other{n}.py").write_text("raise SystemExit('it is off, so it must not be imported')")
-        figures[f"call {count}"] = time_command(HOSTBUS, *QUICK, prints="true", repeats=5)
-        figures[f"help {count}"] = time_command(HOSTBUS, "--help", prints="resume", repeats=5)
+        figures[f"call {count}"] = time_command(HOSTBUS, *QUICK_CALL, prints="true")
+        figures[f"help {count}"] = time_command(HOSTBUS, "--help", prints="resume")
     return figures
 
 
@@ -103,7 +101,8 @@ async def processes() -> Figures:
     figures = {}
     async with session_with():
         for count in (1, 8):
-            children = [subprocess.Popen([sys.executable, __file__], stdin=-1, stdout=-1) for _ in range(count)]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            children = [subprocess.Popen([sys.executable, __file__], **pipes) for _ in range(count)]
             for child in children:
                 child.stdout.readline()  # It is ready.
             for child in children:
@@ -150,7 +149,13 @@ async def million() -> Figures:
         for name, count in (("10k", 10_000), ("1M", 1_000_000)):
             await fill(session, range(stored, stored := count))
             figures[f"kib {name}"] = resident_kib()
-            for command in (["resume", session.id], ["jobs"], ["jobs", "--state=unknown"], ["sessions"], list(QUICK)):
+            for command in (
+                ["resume", session.id],
+                ["jobs"],
+                ["jobs", "--state=unknown"],
+                ["sessions"],
+                list(QUICK_CALL),
+            ):
                 figures[f"{' '.join(command[:2])} {name}"] = time_command(HOSTBUS, *command, repeats=3)
             for label, command in (("jobs show", ["show", "key7-old"]), ("jobs --session", ["--session", session.id])):
                 figures[f"{label} {name}"] = time_command(HOSTBUS, "jobs", *command, prints="succeeded", repeats=3)
