@@ -2,15 +2,11 @@
 
 import asyncio
 import json
-import os
-import subprocess
-import sys
-import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import nullcontext
 
+from conftest import Processes
 from hostbus import Prompt, Result
-from hostbus.testing import require_program
 from hostbus_script import ScriptedModel
 from kit import Gates, plugin
 from loopback import Loopback
@@ -77,13 +73,14 @@ async def shows(web, path, words):
     return text
 
 
-class Stage:
+class Stage(Processes):
     """Real processes in one workspace, whose model is a loopback server. `asked` counts its requests by part."""
 
     def __init__(self, stack, workspace, home):
-        self._stack, self.workspace, self.preset = stack, workspace, home / "stage.yaml"
-        self.scripts, self.asked = {}, Counter()
+        super().__init__(workspace, home)
+        self.preset, self.scripts, self.asked = home / "stage.yaml", {}, Counter()
         self.server = stack.enter_context(Loopback([self._step] * 10))
+        self.env |= self.server.env
         self.configure()
 
     def configure(self, **plugins):
@@ -96,49 +93,5 @@ class Stage:
         step = self.scripts[name][sum(message["role"] == "assistant" for message in body["messages"])]
         return step(body) if callable(step) else step
 
-    def start(self, *arguments):
-        command = [sys.executable, "-P", "-m", "hostbus", *map(str, arguments)]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen(command, cwd=self.workspace, env=os.environ | self.server.env, text=True, **pipes)
-        self._stack.enter_context(process)
-        self._stack.callback(process.kill)
-        return process
-
     def start_turn(self, prompt):
         return self.start("run", prompt, "--session", "main", "--preset", self.preset)
-
-    @staticmethod
-    def finish(process):
-        output, errors = process.communicate(timeout=120)
-        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
-
-    def run(self, *arguments):
-        return self.finish(self.start(*arguments))
-
-    def json(self, *arguments):
-        return json.loads(self.run(*arguments, "--json").stdout)
-
-    @property
-    def marks(self):
-        path = self.workspace / "marks.txt"
-        return path.read_text().split() if path.exists() else []
-
-    def go(self):
-        (self.workspace / "go").touch()
-
-    @staticmethod
-    def wait_for(condition):
-        deadline = time.monotonic() + 120
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-
-
-@contextmanager
-def staged(workspace, home):
-    require_program("bwrap")
-    with ExitStack() as stack:
-        stage = Stage(stack, workspace, home)
-        stack.callback(stage.go)  # Commands outlive their host.
-        yield stage
-        assert not stage.server.rejections

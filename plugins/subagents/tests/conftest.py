@@ -1,9 +1,20 @@
+from contextlib import ExitStack
+
 import pytest
 
-from .cast import staged
+from hostbus.testing import require_program
+
+from .cast import Stage
 
 
 @pytest.fixture
 def stage(tmp_path, hostbus_home):
-    with staged(tmp_path, hostbus_home) as running:
+    require_program("bwrap")
+    with ExitStack() as stack:
+        running = Stage(stack, tmp_path, hostbus_home)
         yield running
+        running.go()  # Commands outlive their host.
+        for process in running.started:
+            with process:
+                process.kill()
+        assert not running.server.rejections
