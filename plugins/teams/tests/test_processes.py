@@ -41,6 +41,21 @@ def test_a_host_killed_during_a_round_resumes_with_no_repeat(stage, mode):
     assert (sorted(stage.marks), stage.asked) == (["author", "critic"], {"author": 3, "critic": 3})
 
 
+def test_a_value_that_a_policy_has_replaced_is_printed_as_it_is(stage, tmp_path_factory):
+    create(stage)
+    site = tmp_path_factory.mktemp("site")
+    (installed := site / "gag-1.dist-info").mkdir()
+    (installed / "entry_points.txt").write_text("[hostbus]\ngag = gag")
+    (installed / "METADATA").write_text("Name: gag\nVersion: 1")
+    hook = "@hostbus.hookimpl\ndef hostbus_post_execute():\n    return hostbus.Result('[gone]')"
+    (site / "gag.py").write_text(f"import hostbus\n{hook}")
+    stage.configure(gag=True)
+
+    done = stage.run("teams", "pause", "review", env={"PYTHONPATH": str(site)})
+
+    assert (done.returncode, done.stdout) == (0, "[gone]\n"), done
+
+
 def test_the_readmes_commands_work(stage):
     stage.scripts = {"author": ["a1", "a2"], "critic": ["c1", "c2", "in confidence"]}
     assert create(stage).returncode == 0

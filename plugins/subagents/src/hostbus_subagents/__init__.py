@@ -1,6 +1,6 @@
 """Subagents: child sessions that run as jobs of the bus, with no more rights than their parent."""
 
-lazy from .commands import call_in_session, viewed_session
+lazy from .commands import call_in_session, show_result, viewed_session
 lazy from .plugin import Subagents
 lazy from .records import discard
 lazy from .reports import screened_text, text_of
@@ -14,6 +14,7 @@ __all__ = [
     "discard",
     "resumable",
     "screened_text",
+    "show_result",
     "stop_job",
     "text_of",
     "value_of",

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hostbus import ConfigError, Session, Store, home_folder, open_host, open_store, require_session, suggest
+from hostbus import ConfigError, Result, Session, Store, home_folder, open_host, open_store, require_session, suggest
 from hostbus.commands.work import print_result, shown_host
 from hostbus.display import Display
 from hostbus.strict_json import well_formed
@@ -26,19 +26,26 @@ from . import records, transcript
 from .records import Agent
 from .reports import text_of
 
+type Show = Callable[[dict[str, Any]], None]
+
 _parent_option = click.option("--session", "parent", metavar="ID", help="Only among this session's subagents.")
 _name_argument = click.argument("name", metavar="AGENT")
 
 
 async def call_in_session(
-    session_id: str, preset: str, tool: str, arguments: Mapping[str, Any], show: Callable[[Any], None], as_json: bool
+    session_id: str, preset: str, tool: str, arguments: Mapping[str, Any], show: Show, as_json: bool
 ) -> int:
     """Make a call in a stored session, in its own folder, and *show* its value. Returns the exit code."""
     async with open_store(home_folder()) as store:
         workspace = require_session(store, session_id)["workspace"]
     async with shown_host(preset, Display(), workspace) as host:
         result = await (await host.session(session_id)).call(tool, arguments)
-    show(result.value) if result.ok and not as_json else print_result(result, as_json)
+    return show_result(result, show, as_json)
+
+
+def show_result(result: Result, show: Show, as_json: bool) -> int:
+    """*show* the value, unless a policy has left something else than an object. Returns the exit code."""
+    show(result.value) if isinstance(result.value, dict) and not as_json else print_result(result, as_json)
     return exit_code(result.error.code) if result.error else 0
 
 
@@ -64,7 +71,7 @@ def _find(store: Store, name: str, parent: str | None) -> Agent:
     found = records.select(store, sql, well_formed(name), number)
     if not found:
         known = [each.name for each in records.newest(store, 100, number)]
-        raise ConfigError(f"There is no subagent {name!r}; {suggest(name, known) if known else 'there are none yet'}")
+        raise ConfigError(f"There is no subagent {name!r}; {suggest(name, known)}")
     if len(found) > 1 and found[0].session != name:
         sessions = ", ".join(each.session for each in found)
         raise ConfigError(f"Several subagents are named {name}. Name one by its session: {sessions}.")
@@ -78,13 +85,12 @@ async def _call(name: str, parent: str | None, as_json: bool, tool: str, **argum
     return await call_in_session(agent.parent, preset, tool, {"name": agent.session, **arguments}, _show, as_json)
 
 
-def _show(value: Any) -> None:
-    fields = value if isinstance(value, dict) else {}
+def _show(fields: dict[str, Any]) -> None:
     if fields.get("replayed"):
         say(f"Replayed: nothing ran now. This is the report from {local_time(fields['finished_at'])}.", err=True)
     if fields.get("cut_short"):
         say("The model reached its limit on output, so this report is cut short.", err=True)
-    say(f"{fields['name']}: {fields['state']}" if "state" in fields else text_of(value))
+    say(f"{fields['name']}: {fields['state']}" if "state" in fields else text_of(fields))
 
 
 @group
@@ -125,13 +131,13 @@ async def read(name: str, offset: int | None, parent: str | None, as_json: bool)
 
 @command(agents)
 @_name_argument
-@click.argument("text")
+@click.argument("message")
 @click.option("--now", is_flag=True, help="At its next step, and not after its current work.")
 @_parent_option
 @json_option
-async def message(name: str, text: str, now: bool, parent: str | None, as_json: bool) -> int:
+async def message(name: str, message: str, now: bool, parent: str | None, as_json: bool) -> int:
     """Send a subagent a message, and print its report."""
-    return await _call(name, parent, as_json, "agent_message", message=text, now=now)
+    return await _call(name, parent, as_json, "agent_message", message=message, now=now)
 
 
 @command(agents)

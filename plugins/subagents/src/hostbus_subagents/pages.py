@@ -33,11 +33,6 @@ _LISTED = 100
 _WHEN = ("after its current work", "now")
 
 
-def page() -> Page:
-    quick = {action: partial(_manage, action) for action in ("stop", "rename")}
-    return Page("subagents", "Subagents", _view, {"message": _message, "resume": _resume, **quick})
-
-
 def _agent(visit: Visit) -> Agent:
     if agent := records.numbered(visit.store, require_session(visit.store, visit["id"])["number"]):
         return agent
@@ -142,3 +137,7 @@ async def _manage(action: str, visit: Visit) -> str:
     made = await _call(visit, "agents", action=action, new_name=visit.get("new_name") or None)
     value = value_of(await made)
     return f"{value['name']} is {value['state']}."
+
+
+_changes = {action: partial(_manage, action) for action in ("stop", "rename")}
+page = Page("subagents", "Subagents", _view, {"message": _message, "resume": _resume, **_changes})

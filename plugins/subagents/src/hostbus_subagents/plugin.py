@@ -76,5 +76,5 @@ class Subagents(Settings):
         return agent.profile.node if (agent := records.of(session)) else None
 
     @hookimpl(optionalhook=True)
-    def hostbus_web_pages(self) -> list[Page]:
-        return [page()]
+    async def hostbus_web_pages(self) -> list[Page]:
+        return [page]

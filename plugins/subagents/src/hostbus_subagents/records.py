@@ -70,7 +70,7 @@ _AGENTS = """
            own.created
     FROM subagents JOIN sessions own ON own.number = session LEFT JOIN sessions above ON above.number = parent
 """
-_JOBS = "SELECT number, agent, id, state, prompt, position FROM subagent_jobs"
+_JOBS = "SELECT number, agent, id, prompt, position FROM subagent_jobs"
 
 
 @attrs.frozen(kw_only=True)
@@ -106,7 +106,6 @@ class Job:
     number: int
     agent: int
     id: str
-    state: str
     prompt: str | None
     position: int | None
 

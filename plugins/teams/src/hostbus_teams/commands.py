@@ -8,11 +8,10 @@ import attrs
 import click
 
 from hostbus import ConfigError, Invalid, Store, home_folder, open_store, read_yaml, require_session, suggest
-from hostbus.commands.work import named_session, preset_for, print_result, session_option, shown_host
+from hostbus.commands.work import named_session, preset_for, session_option, shown_host
 from hostbus.display import Display
 from hostbus.terminal import (
     command,
-    exit_code,
     group,
     json_option,
     local_time,
@@ -22,7 +21,7 @@ from hostbus.terminal import (
     print_table,
     say,
 )
-from hostbus_subagents import call_in_session, viewed_session
+from hostbus_subagents import call_in_session, show_result, viewed_session
 
 from . import records
 from .records import Team
@@ -55,7 +54,7 @@ def _select(store: Store, limit: int, session_id: str | None, name: str | None =
 def _find(store: Store, name: str, session_id: str | None) -> Team:
     if not (found := _select(store, 10, session_id, name)):
         known = [team.name for team in _select(store, 100, session_id)]
-        raise ConfigError(f"There is no team {name!r}; {suggest(name, known) if known else 'there are none yet'}")
+        raise ConfigError(f"There is no team {name!r}; {suggest(name, known)}")
     if len(found) > 1:
         sessions = ", ".join(team.session for team in found)
         raise ConfigError(f"Several sessions have a team {name}: {sessions}. Choose one with --session.")
@@ -115,8 +114,7 @@ async def create(file: str, model: str | None, preset: str | None, session_id: s
     async with shown_host(await preset_for(preset, session_id, _DEFAULT_PRESET), Display()) as host:
         session = await (host.workspace_session() if session_id is None else named_session(host, session_id))
         result = await session.call("team_create", arguments)
-    _show(result.value) if result.ok and not as_json else print_result(result, as_json)
-    return exit_code(result.error.code) if result.error else 0
+    return show_result(result, _show, as_json)
 
 
 _concurrency_option = click.option("--concurrency", type=int, help="How many members work at once, if parallel.")

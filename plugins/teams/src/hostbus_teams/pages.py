@@ -32,11 +32,6 @@ from .settings import DIRECTORS, MODES
 _LISTED = 100
 
 
-def page() -> Page:
-    quick = {action: partial(_manage, action) for action in ("post", "pause", "close")}
-    return Page("teams", "Teams", _view, {"run": _run, "ask": _ask, **quick})
-
-
 def _team(visit: Visit) -> Team:
     for team in records.newest(visit.store, 1, require_session(visit.store, visit["session"])["number"], visit["name"]):
         return team
@@ -126,3 +121,7 @@ async def _manage(action: str, visit: Visit) -> str:
     made = await _call(visit, "teams", action=action, text=visit.get("text") or None)
     value = value_of(await made)
     return "Posted." if action == "post" else f"{value['name']} is {value['state']}."
+
+
+_changes = {action: partial(_manage, action) for action in ("post", "pause", "close")}
+page = Page("teams", "Teams", _view, {"run": _run, "ask": _ask, **_changes})

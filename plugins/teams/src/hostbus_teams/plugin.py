@@ -33,5 +33,5 @@ class Teams(Settings):
         return [tools.teams]
 
     @hookimpl(optionalhook=True)
-    def hostbus_web_pages(self) -> list[Page]:
-        return [page()]
+    async def hostbus_web_pages(self) -> list[Page]:
+        return [page]

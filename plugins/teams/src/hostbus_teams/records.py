@@ -67,7 +67,7 @@ _MIGRATIONS = [
     """,
 ]
 _TEAMS = """
-    SELECT teams.number, sessions.id, name, brief, teams.preset, made_by, planned_at
+    SELECT teams.number, sessions.id, name, brief, teams.preset, planned_at
     FROM teams JOIN sessions ON sessions.number = session
 """
 
@@ -79,7 +79,6 @@ class Team:
     name: str
     brief: str
     preset: str
-    made_by: str
     planned_at: int
 
 
