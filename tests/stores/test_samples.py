@@ -64,7 +64,7 @@ def write_sample(cli, folder):
     cli.run("teams", "create", "team.yaml", "--model", model, *keys)
     cli.run("teams", "run", "pair", "--rounds", "1")
     cli.run("workflow", "run", "flow.yaml", "--key", "flow", *keys)
-    cli.run("schedule", "add", "@yearly", "plain", "x=8", "--name", "yearly", "--tz", "Asia/Shanghai", *keys)
+    cli.run("schedule", "add", "@yearly", "plain", "x=8", "--name", "yearly", "--time-zone", "Asia/Shanghai", *keys)
     cli.run("history", "search", "答案", "--preset", "trial")
     turn = cli.start("run", "second", "--session", "killed", "--model", cli.script(TURN, "done"))
     cli.wait_for(lambda: "4" in cli.marks)

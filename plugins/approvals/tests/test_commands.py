@@ -65,7 +65,7 @@ def test_a_turn_waits_for_another_process_and_runs_each_call_once(run_hostbus, p
 
     assert [(each.returncode, each.stdout) for each in resumed] == [(0, "All done.\n")] * 2
     assert [(tmp_path / name).read_text() for name in ("a.txt", "b.txt")] == ["A\n", "B\n"]
-    assert json.loads(run_hostbus("approvals", "--json").stdout)["value"] == []
+    assert json.loads(run_hostbus("approvals", "--json").stdout) == []
 
 
 def test_one_approval_lets_one_of_several_processes_through(run_hostbus, preset, tmp_path):

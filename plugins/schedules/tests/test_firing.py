@@ -151,6 +151,7 @@ async def test_a_recurring_agent_has_the_model_of_the_session_that_asked(world):
     ("tool", "arguments", "words"),
     [
         ("agent", {"message": "Go"}, "has no model"),
+        ("agent", {"message": "Go", "node": "big"}, "has no model"),
         ("agent", {"message": "Go", "model": "script:a", "name": "scout"}, "only one firing"),
         ("workflow", {"source": "steps: {a: {agent: Go}}"}, "has no model"),
         ("workflow", {"source": "steps: {a: {agent: Go, with: {model: 'script:a', name: b}}}"}, "only one firing"),
@@ -311,9 +312,10 @@ async def test_a_model_may_stop_its_own_schedule_but_start_none_and_stop_no_othe
     other = await open_session(world.preset)
 
     async def do(session, action):
-        return await session.call("schedule", {"action": action, "name": "n"})
+        return await session.call("schedules", {"action": action, "name": "n"})
 
-    assert [each["name"] for each in (await do(other, "list")).value] == ["n"]
+    assert [each["name"] for each in (await other.call("schedules")).value["schedules"]] == ["n"]
+    assert (await other.call("schedules", {"name": "n"})).ok
     assert (await do(other, "show")).value["firings"][0]["report"] is None
     assert "exit_code" in (await do(world.session, "show")).value["firings"][0]["report"]
     assert code(await do(other, "remove")) == "APPROVAL_REQUIRED"
@@ -344,7 +346,7 @@ async def test_a_policy_that_is_switched_on_later_sees_stored_results(world, ope
     redactor = [plugin(post_execute=post_execute)]
     session = await open_session(world.preset, plugins=redactor, session="asker")
 
-    shown = [str((await session.call("schedule", {"action": "show", "name": "n"})).value)]
+    shown = [str((await session.call("schedules", {"action": "show", "name": "n"})).value)]
     async with serve_console(world.preset, tmp_path, plugins=redactor) as console:
         pages = ("/schedules?id=n", f"/workflows?session=asker&id={world.firings('key')[0]}")
         shown += [await console.text(page) for page in pages]

@@ -224,6 +224,15 @@ async def test_steps_are_shown_as_post_execute_left_them(open_session, notes):
     assert step["result"] == {"ok": True, "value": "[redacted]"}
 
 
+def test_the_list_can_be_of_one_session(cli):
+    cli.write_preset("plugins: {bus: true, trial: true, workflows: true}")
+    for name in "ab":
+        cli.run("call", "workflow", json.dumps(flow({"s": {"call": "plain", "with": {"x": 1}}})), "--session", name)
+
+    assert [run["session"] for run in cli.json("workflow")] == ["a", "b"]
+    assert [run["session"] for run in cli.json("workflow", "--session", "b")] == ["b"]
+
+
 def test_the_example_of_the_manual_runs(cli):
     manual = (Path(__file__).parents[1] / "README.md").read_text()
     (cli.workspace / "release.yaml").write_text(re.findall(r"(?s)```yaml\n(.*?)```", manual)[0])

@@ -91,7 +91,7 @@ def test_a_step_that_needs_approval_pauses_the_command(cli, write):
     paused = cli.run(*RUN)
     assert (paused.returncode, cli.marks) == (3, ["1"])
     assert "hostbus workflow resume k" in paused.stderr
-    cli.run("approve", cli.json("approvals")["value"][0]["id"])
+    cli.run("approve", cli.json("approvals")[0]["id"])
 
     assert cli.run("workflow", "resume", "k").returncode == 0
     assert cli.marks == ["1", "2"]

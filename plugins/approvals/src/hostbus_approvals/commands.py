@@ -17,7 +17,7 @@ async def approvals(as_json: bool) -> None:
     async with open_store(home_folder()) as store:
         requests = await waiting(store)
     if as_json:
-        return print_json({"ok": True, "value": [attrs.asdict(request) for request in requests]})
+        return print_json([attrs.asdict(request) for request in requests])
     if not requests:
         return say("No call waits for approval.", err=True)
     return say(

@@ -1,7 +1,6 @@
 """`hostbus schedule` and `hostbus serve`."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from sqlite3 import Row
@@ -10,16 +9,15 @@ from typing import Any
 import attrs
 import click
 
-from hostbus import ConfigError, Invalid, JsonText, Session, Store, ToolError, home_folder, open_store, read_yaml
+from hostbus import ConfigError, Invalid, Session, Store, ToolError, home_folder, open_store, read_yaml
 from hostbus.commands.work import arguments_from, named_session, preset_for, session_option, shown_host
 from hostbus.display import Display
-from hostbus.strict_json import parse
 from hostbus.terminal import command, group, json_option, preset_option, print_fields, print_json, print_table, say
 
 from . import person, records
 from .entries import Entry
 from .plugin import NOT_SERVED
-lazy from .scheduler import POLL_SECONDS, Scheduler
+lazy from .scheduler import Scheduler
 
 _name_argument = click.argument("name")
 
@@ -67,7 +65,7 @@ async def list_schedules(as_json: bool) -> None:
 @click.argument("tool")
 @click.argument("words", nargs=-1, metavar="[JSON | NAME=VALUE ...]")
 @click.option("--name", help="By default one is made up.")
-@click.option("--time-zone", "--tz", metavar="ZONE", help="Such as Europe/Berlin. By default the machine's.")
+@click.option("--time-zone", metavar="ZONE", help="Such as Europe/Berlin. By default the machine's.")
 @click.option(
     "--missed",
     type=click.Choice(["run", "skip"], case_sensitive=False),
@@ -88,19 +86,12 @@ async def add(
     async with _asking_session(preset, session_id) as session:
         found = session.host.tools.get(tool)
         try:
-            arguments = _as_mapping(arguments_from(words, found.parameters.schema)) if found else {}
+            arguments = person.as_arguments(arguments_from(words, found.parameters.schema)) if found else {}
             entry = person.prepared(session, Entry(tool=tool, arguments=arguments, **fields))
         except (Invalid, ToolError) as problem:
             raise ConfigError(str(problem)) from None
         added = await person.add(session, entry)
     print_json({"ok": True, "value": added}) if as_json else _announce([added])
-
-
-def _as_mapping(arguments: object) -> dict[str, Any]:
-    parsed = parse(arguments.text) if isinstance(arguments, JsonText) else arguments
-    if not isinstance(parsed, dict):
-        raise ConfigError("The arguments must be one JSON object, or NAME=VALUE pairs.")
-    return parsed
 
 
 def _announce(added: Sequence[Mapping[str, Any]]) -> None:
@@ -183,13 +174,8 @@ async def serve(once: bool, as_json: bool) -> int:
     with suppress(asyncio.CancelledError):
         async with _opened() as store, Scheduler(store, tell) as scheduler:
             if once:
-                now = time.time()
-                for _ in range(2):  # The second time for what was queued behind a firing that was cut off.
-                    await scheduler.tick(now)
-                    await scheduler.settled()
+                await scheduler.fire_due()
                 return 0
             say("Firing schedules as they fall due. Ctrl-C stops this.", err=True)
-            while True:
-                await scheduler.tick(time.time())
-                await asyncio.sleep(POLL_SECONDS)  # Not until the next time: clocks jump, and machines sleep.
+            await scheduler.serve()
     return 1 if once else 0

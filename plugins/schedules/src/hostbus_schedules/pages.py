@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
-from hostbus import ConfigError, HostbusError, Invalid
-from hostbus.strict_json import parse
+from hostbus import ConfigError, HostbusError, Invalid, JsonText
 from hostbus_web import (
     Badge,
     Block,
@@ -66,7 +65,7 @@ def _buttons(schedule: Mapping[str, Any]) -> list[Button]:
 
 
 def _form(visit: Visit) -> Form:
-    tools = sorted({tool.name for tool in visit.host.tools} - {"execution_bus", "schedule", person.ADD_TOOL})
+    tools = sorted({tool.name for tool in visit.host.tools} - {"execution_bus", "schedules", person.ADD_TOOL})
     if "mcp-client" in visit.host.hooks.plugins:
         tools = []  # Its servers' tools are not known before they start, so the name is typed.
     example = 'JSON, such as {"command": "make test"} for bash, or {"file_path": "nightly.yaml"} for workflow'
@@ -116,8 +115,7 @@ async def _one_schedule(visit: Visit) -> list[Block]:
 
 async def _add(visit: Visit) -> Link:
     session = await visit.host.workspace_session()
-    if not isinstance(arguments := parse(visit.get("arguments").strip() or "{}"), dict):
-        raise ConfigError("The arguments must be one JSON object.")
+    arguments = person.as_arguments(JsonText(visit.get("arguments").strip() or "{}"))
     missed: Literal["run", "skip"] = "skip" if visit.get("missed") == "skip" else "run"
     optional = {name: visit.get(name).strip() or None for name in ("name", "time_zone")}
     entry = Entry(cron=visit["cron"], tool=visit["tool"], arguments=arguments, missed=missed, **optional)

@@ -5,7 +5,8 @@ from typing import Any
 
 import attrs
 
-from hostbus import Call, ConfigError, HostbusError, Invalid, Result, Session
+from hostbus import Call, ConfigError, HostbusError, Invalid, JsonText, Result, Session
+from hostbus.strict_json import parse
 lazy import hostbus_workflows
 
 from . import records
@@ -19,6 +20,13 @@ _is_adding = ContextVar("is_adding", default=False)
 def is_behind(call: Call) -> bool:
     """`from_model` cannot tell: it is false for an MCP client's call, a workflow's step and a firing."""
     return _is_adding.get() and call.parent is None
+
+
+def as_arguments(given: object) -> dict[str, Any]:
+    parsed = parse(given.text) if isinstance(given, JsonText) else given
+    if not isinstance(parsed, dict):
+        raise ConfigError("The arguments must be one JSON object.")
+    return parsed
 
 
 def prepared(session: Session, entry: Entry) -> Entry:

@@ -20,6 +20,7 @@ Call a tool at cron times from now on, with the user's approval. Use the tool `a
 `workflow` with its `source`. You are told the latest result in your next turn."""
 NOT_SERVED = "Nothing fires until `hostbus serve` runs."
 _SHOWN_FIRINGS = 5
+_LISTED_FIELDS = ("name", "cron", "tool", "state", "next", "last")
 
 
 async def _add(call: Call, entry: Entry) -> dict[str, Any]:
@@ -30,15 +31,15 @@ async def _add(call: Call, entry: Entry) -> dict[str, Any]:
 
 
 @tool
-async def schedule(
-    call: Call, action: Literal["list", "show", "pause", "resume", "remove"], name: str | None = None
+async def schedules(
+    call: Call, action: Literal["list", "show", "pause", "resume", "remove"] = "list", name: str | None = None
 ) -> Any:
     """List this session's and this workspace's schedules, or show, pause, resume or remove the one with `name`."""
     session = call.session
     store = session.host.store
     if action == "list":
         summaries = [records.summary(store, each) for each in records.every(store) if _is_near(each, session)]
-        return [{key: each[key] for key in ("name", "cron", "tool", "state", "next", "last")} for each in summaries]
+        return {"schedules": [{key: each[key] for key in _LISTED_FIELDS} for each in summaries]}
     if (found := _named(session, name)) is None:
         raise ToolError("NOT_FOUND", "Give the `name` of a schedule of this session or workspace. `list` has them.")
     if action != "show":
@@ -80,7 +81,7 @@ class Schedules:
     @hookimpl
     async def hostbus_register_tools(self, host: Host) -> list[Tool]:
         add = Tool(name=person.ADD_TOOL, description=_ADD_DESCRIPTION, parameters=EntryParameters(host), run=_add)
-        return [add, schedule]
+        return [add, schedules]
 
     @hookimpl
     async def hostbus_pre_execute(self, call: Call) -> Deny | Ask | None:
@@ -92,10 +93,10 @@ class Schedules:
             except Invalid as problem:
                 return Deny(f"{problem}.")
             return None if person.is_behind(call) else Ask("a schedule runs again and again, with nobody watching")
-        if call.tool == schedule.name and (found := _named(call.session, call.arguments.get("name"))):
-            if call.arguments["action"] == "resume":
+        if call.tool == schedules.name and (found := _named(call.session, call.arguments.get("name"))):
+            if (action := call.arguments.get("action")) == "resume":
                 return Ask("the schedule would run again, with nobody watching")
-            if call.arguments["action"] in ("pause", "remove") and found["session"] != call.session.number:
+            if action in ("pause", "remove") and found["session"] != call.session.number:
                 return Ask("the schedule belongs to another session")
         return None
 
@@ -104,19 +105,16 @@ class Schedules:
         if call.tool == person.ADD_TOOL:
             entry = Entry(**call.arguments)
             return _preview(entry.timing().explanation(), call.session.workspace, entry.tool, entry.arguments)
-        if call.tool == schedule.name and (found := _named(call.session, call.arguments.get("name"))):
-            when = f"{call.arguments['action']} {found['name']}: {records.timing_of(found).explanation()}"
+        if call.tool == schedules.name and (found := _named(call.session, call.arguments.get("name"))):
+            when = f"{call.arguments.get('action', 'list')} {found['name']}: {records.timing_of(found).explanation()}"
             return _preview(when, found["workspace"], found["tool"], loads(found["arguments"]))
         return None
 
     @hookimpl
     async def hostbus_doctor(self, host: Host) -> list[str]:
-        is_needed = any(not each["paused"] for each in records.every(host.store))
-        return (
-            [f"There are schedules, but no scheduler. {NOT_SERVED}"]
-            if is_needed and not records.is_served(host.store)
-            else []
-        )
+        if records.is_served(host.store) or all(each["paused"] for each in records.every(host.store)):
+            return []
+        return [f"There are schedules, but no scheduler. {NOT_SERVED}"]
 
     @hookimpl(optionalhook=True)
     async def hostbus_web_pages(self) -> list[Page]:

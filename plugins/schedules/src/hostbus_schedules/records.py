@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import Any
 
-from hostbus import Session, Store, ToolError, iso_time
+from hostbus import ConfigError, Session, Store, ToolError, iso_time
 from hostbus.strict_json import dumps, loads, well_formed
 
 from .entries import Entry, new_name
@@ -99,7 +99,7 @@ def find(store: Store, name: str) -> Row | None:
 def require(store: Store, name: str) -> Row:
     if schedule := find(store, name):
         return schedule
-    raise ToolError("CONFIGURATION", f"There is no schedule {name[:100]!r}. `hostbus schedule` lists them.")
+    raise ConfigError(f"There is no schedule {name[:100]!r}. `hostbus schedule` lists them.")
 
 
 def every(store: Store) -> list[Row]:

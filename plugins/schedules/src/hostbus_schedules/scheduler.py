@@ -28,7 +28,7 @@ from .reports import report_of
 
 logger = logging.getLogger("hostbus")
 CONCURRENCY = 32
-POLL_SECONDS = 1
+_POLL_SECONDS = 1
 _RETRY_SECONDS = 60  # For a firing that waits for something else than approval, such as a busy session.
 
 
@@ -60,6 +60,18 @@ class Scheduler:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def serve(self) -> None:
+        while True:
+            await self.tick(time.time())
+            await asyncio.sleep(_POLL_SECONDS)  # Not until the next time: clocks jump, and machines sleep.
+
+    async def fire_due(self) -> None:
+        """Fire what is due now, and wait for it."""
+        now = time.time()
+        for _ in range(2):  # The second time for what was queued behind a firing that was cut off.
+            await self.tick(now)
+            await self.settled()
 
     async def tick(self, now: float) -> None:
         """Start what is due at *now*, what a dead scheduler left, and what has had its approvals answered."""

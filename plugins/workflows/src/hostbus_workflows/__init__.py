@@ -1,11 +1,10 @@
 """Workflows: a graph of calls in YAML, run so that a crash repeats no finished step."""
 
-from .plugin import TOOL_NAME, Workflows
+from .plugin import Workflows
 lazy from .definition import check_arguments, inherits_model, load, read_source
 lazy from .verdicts import rescreened, state_of
 
 __all__ = [
-    "TOOL_NAME",
     "Workflows",
     "check_arguments",
     "inherits_model",

@@ -27,21 +27,22 @@ from hostbus.terminal import (
 
 from . import records
 from .definition import Workflow, load, read_source
-from .plugin import TOOL_NAME
+from .records import TOOL_NAME
 from .showing import outcome, took
 
 _DEFAULT_PRESET = "assistant"
 _run_argument = click.argument("run_id", metavar="RUN")
-_in_session_option = click.option("--session", "session_id", metavar="ID", help="The session that has the run.")
+_in_session_option = click.option("--session", "session_id", metavar="ID", help="Only among this session's runs.")
 
 
 @group
+@_in_session_option
 @click.option("--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest.")
 @json_option
-async def workflow(limit: int, as_json: bool) -> None:
+async def workflow(session_id: str | None, limit: int, as_json: bool) -> None:
     """List the runs of workflows, and check, run, show or resume one."""
     async with open_store(home_folder()) as store:
-        runs = records.newest(store, limit)[::-1]
+        runs = records.newest(store, limit, session_id)[::-1]
     if as_json:
         return print_json(runs)
     return print_table(["RUN", "WORKFLOW", "SESSION", "STATE", "STEPS", "STARTED"], map(_row, runs), "No runs.")

@@ -90,7 +90,7 @@ class Workflow:
 
 
 def inherits_model(tool: str, arguments: Mapping[str, Any]) -> bool:
-    return tool == "agent" and not arguments.get("model") and not arguments.get("node")
+    return tool == "agent" and not arguments.get("model")
 
 
 def _without_blanks(mapping: Any) -> Any:

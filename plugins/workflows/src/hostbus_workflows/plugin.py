@@ -11,10 +11,9 @@ from hostbus_bus import Context, Handler, handler
 lazy from hostbus_web import Page
 
 from . import records
+from .records import TOOL_NAME
 lazy from .pages import page
 lazy from .runner import run, stop_left_run
-
-TOOL_NAME = "workflow"
 
 
 # No limit on recoveries: each step has its own, and a long run may outlive many hosts.
@@ -56,7 +55,7 @@ class Workflows:
 
     @hookimpl
     async def hostbus_lifespan(self, host: Host) -> AsyncIterator[None]:
-        await host.store.migrate("workflows", records.MIGRATIONS)
+        await records.migrate(host.store)
         yield
 
     @hookimpl

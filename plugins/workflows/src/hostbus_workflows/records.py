@@ -4,10 +4,11 @@ import time
 from sqlite3 import Connection, Row
 from typing import Any
 
-from hostbus import ConfigError, Result, Session, Store, iso_time
+from hostbus import ConfigError, Result, Session, Store, iso_time, require_session
 from hostbus.strict_json import loads, well_formed
 
-MIGRATIONS = [
+TOOL_NAME = "workflow"
+_MIGRATIONS = [
     """
     CREATE TABLE workflow_runs (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -39,6 +40,10 @@ _RUNS = """
     FROM workflow_runs AS run JOIN sessions ON sessions.number = run.session
     JOIN bus_requests AS request ON request.session = run.session AND request.id = run.id
 """
+
+
+async def migrate(store: Store) -> None:
+    await store.migrate("workflows", _MIGRATIONS)
 
 
 def begun(store: Store, session: int, run_id: str) -> Row | None:
@@ -80,8 +85,9 @@ def _has_runs(store: Store) -> bool:
     return bool(store.read("SELECT 1 FROM sqlite_schema WHERE name = 'workflow_runs'"))
 
 
-def newest(store: Store, limit: int) -> list[dict[str, Any]]:
-    rows = store.read(f"{_RUNS} ORDER BY run.number DESC LIMIT ?", limit) if _has_runs(store) else []
+def newest(store: Store, limit: int, session_id: str | None = None) -> list[dict[str, Any]]:
+    condition = f"WHERE run.session = {require_session(store, session_id)['number']}" if session_id else ""
+    rows = store.read(f"{_RUNS} {condition} ORDER BY run.number DESC LIMIT ?", limit) if _has_runs(store) else []
     return [summary(store, row) for row in rows]
 
 
@@ -141,7 +147,7 @@ def _step(row: Row, run: Row) -> dict[str, Any]:
 async def send_again(session: Session, run: Row) -> Result:
     """Join, recover or replay *run*, by its key and the arguments that it was given."""
     first = session.logged_call(run["call_id"])
-    arguments = first.arguments if first.tool == "workflow" else first.arguments["payload"]["input"]
+    arguments = first.arguments if first.tool == TOOL_NAME else first.arguments["payload"]["input"]
     if "/" in run["id"]:
         raise ConfigError(f"The run {run['id']} is a step of another job. Use `hostbus resume {session.id}`.")
-    return await session.call("workflow", arguments, key=run["id"])
+    return await session.call(TOOL_NAME, arguments, key=run["id"])
