@@ -9,7 +9,7 @@ from hosts import session_with
 from measuring import Figures, median_microseconds
 
 import hostbus
-from hostbus.sessions import delete_session
+from hostbus import delete_session
 from hostbus.strict_json import dumps
 
 MESSAGES = 100_000

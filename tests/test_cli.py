@@ -18,7 +18,8 @@ def test_help_loads_no_plugin_and_a_call_only_those_of_its_preset(cli):
     for_help, for_call = imported(cli, "--help"), imported(cli, "call", "mark", "x=1")
 
     assert {name for name in for_help if name.startswith(("hostbus", "trial", "cattrs", "asyncio"))} == {"hostbus"}
-    assert {name for name in for_call if name.startswith(("hostbus_", "trial"))} == {"hostbus_bus", "trial_plugin"}
+    plugins = {name.removeprefix("hostbus_") for name in for_call if name.startswith(("hostbus_", "trial"))}
+    assert plugins == {"commands", "terminal", "bus", "trial_plugin"}
     assert not for_call & {"openai", "anthropic", "rich", "pytest", "jsonschema"}
 
 

@@ -69,6 +69,15 @@ async def test_the_message_gets_its_snapshot_and_the_preset_loads(open_session, 
     assert (await open_session(tmp_path / "p.yaml")).host.tools.get("host.read")
 
 
+def test_the_command_runs(tmp_path, hostbus_home):
+    (tmp_path / "peek.py").write_text(blocks("../plugins/terminal/README.md", "python")[0] + "peek()")
+    (tmp_path / "a").write_text("one\ntwo\n")
+
+    printed = subprocess.check_output([sys.executable, "peek.py", "a"], cwd=tmp_path, text=True)
+
+    assert (printed.splitlines()[0], "two" in printed) == ("1\tone", False)
+
+
 def ours(group):
     return [name for name, entries in installed(group).items() if entries[0].dist.name == "hostbus"]
 

@@ -10,12 +10,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hostbus import Ask, ConfigError, Deny, JsonText, ToolError, strict_json
-from hostbus.commands.work import arguments_from
 from hostbus.convert import thaw
 from hostbus.plugins import load_plugins
 from hostbus.presets import load_preset
 from hostbus_bus.protocol import TYPES, Envelope
 from hostbus_policy import Policy
+from hostbus_terminal import arguments_from
 from kit import request
 
 thorough = settings(max_examples=400, suppress_health_check=list(HealthCheck))

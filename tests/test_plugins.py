@@ -155,6 +155,8 @@ def test_a_plugin_that_cannot_be_imported_stops_only_its_own_preset(cli):
     assert cli.run("presets").returncode == cli.run("call", "mark", "x=1").returncode == 0
     doctor = cli.run("doctor", "--preset", "trial")
     assert (doctor.returncode, "PROBLEM  plugin broken" in doctor.stdout) == (1, True)
+    states = {each["subject"]: each["state"] for each in cli.json("doctor", "--preset", "trial")}
+    assert (states["plugin broken"], states["plugin bus"]) == ("problem", "ok")
 
 
 def test_no_package_has_a_name_that_importing_its_submodule_would_replace():

@@ -20,7 +20,7 @@ lazy from .events import (
     TurnStarted,
 )
 lazy from .excerpts import MAX_SHOWN_BYTES, excerpt
-lazy from .extras import require_extra
+lazy from .extras import INSTALL_THE_EXTRA, require_extra
 lazy from .host import Host, open_host
 lazy from .jobs import Job
 lazy from .models import (
@@ -37,10 +37,19 @@ lazy from .models import (
     Usage,
 )
 lazy from .pipeline import JsonText
-lazy from .presets import known_presets, load_preset
+lazy from .plugins import known_plugins, load_plugins
+lazy from .presets import DEFAULT_PRESET, known_presets, load_preset
 lazy from .schema import Signature
 lazy from .session import Session
-lazy from .sessions import home_folder, open_store, require_session, session_summary, session_usage
+lazy from .sessions import (
+    delete_session,
+    find_session,
+    home_folder,
+    open_store,
+    require_session,
+    session_summary,
+    session_usage,
+)
 lazy from .store import Change, Store
 lazy from .threads import awaited_in_thread, in_thread
 lazy from .tools import Parameters, Tool, tool
@@ -50,7 +59,9 @@ hookspec = pluggy.HookspecMarker("hostbus")
 logging.getLogger("hostbus").addHandler(logging.NullHandler())
 
 __all__ = [
+    "DEFAULT_PRESET",
     "ID_RULE",
+    "INSTALL_THE_EXTRA",
     "MAX_RESULT_BYTES",
     "MAX_SHOWN_BYTES",
     "Answer",
@@ -97,15 +108,19 @@ __all__ = [
     "TurnStarted",
     "Usage",
     "awaited_in_thread",
+    "delete_session",
     "describe",
     "excerpt",
+    "find_session",
     "home_folder",
     "hookimpl",
     "hookspec",
     "in_thread",
     "is_id",
     "iso_time",
+    "known_plugins",
     "known_presets",
+    "load_plugins",
     "load_preset",
     "new_id",
     "open_host",

@@ -39,6 +39,16 @@ def import_plugin(name: str) -> Any:
         raise ConfigError(f"cannot be imported: {describe(error)}") from error
 
 
+def known_plugins() -> Iterator[dict[str, Any]]:
+    """Each installed plugin, with its description or else its `error`. This imports them all."""
+    for name, entries in installed(GROUP).items():
+        about = {"name": name, "package": entries[0].dist and entries[0].dist.name, "description": "", "error": None}
+        try:
+            yield about | {"description": (inspect.getdoc(import_plugin(name)) or "").partition("\n")[0]}
+        except ConfigError as error:
+            yield about | {"error": error.message}
+
+
 def configure(target: Any, settings: Mapping[str, Any]) -> Any:
     """Return the plugin object for a module or class. Wrong settings raise `Invalid`."""
     if not inspect.isclass(target):

@@ -118,6 +118,12 @@ class Store:
         if self.look(lambda db: database.stored_version(db, name, len(scripts))) < len(scripts):
             await self.write(lambda db: database.apply_migrations(db, name, scripts))
 
+    async def check(self) -> None:
+        """Read every page and try a write, or raise `StoreError`. It also clears away dead owners' lock files."""
+        self.look(lambda db: database.check_pages(db, self.path, "integrity_check"))
+        await self.write(lambda db: db.execute("UPDATE formats SET version = version").rowcount)
+        self.owners.forget_dead()
+
     async def free_space(self) -> None:
         """Give deleted rows' pages back to the file system."""
         await self.write(lambda db: db.executescript("PRAGMA incremental_vacuum"))

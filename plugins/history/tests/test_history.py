@@ -11,8 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import hostbus
-from hostbus import ToolError
-from hostbus.sessions import delete_session
+from hostbus import ToolError, delete_session
 from hostbus_bus import handler
 from hostbus_history import index
 from hostbus_history.periods import period

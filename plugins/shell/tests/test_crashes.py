@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import hostbus
-from hostbus.sessions import delete_session
+from hostbus import delete_session
 from hostbus.testing import eventually
 from hostbus_shell.job_folder import JobFolder
 from hostbus_shell.supervisors import Supervisors

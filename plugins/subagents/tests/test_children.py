@@ -5,8 +5,7 @@ import threading
 
 import pytest
 
-from hostbus import HostbusError, Postponed, ToolOutput
-from hostbus.sessions import delete_session
+from hostbus import HostbusError, Postponed, ToolOutput, delete_session
 from hostbus.strict_json import loads
 from hostbus.testing import eventually
 from hostbus_bus import handler

@@ -11,9 +11,7 @@ lazy from acp import Agent
 lazy from acp.core import AgentSideConnection
 
 from hostbus import ConfigError
-from hostbus.commands.work import model_option
-from hostbus.stdio import claim_standard_streams
-from hostbus.terminal import command, preset_option, signals
+from hostbus_terminal import claim_standard_streams, command, model_option, preset_option, signals
 
 from .lines import MAX_LINE_BYTES, BoundedLines
 lazy from .server import AcpServer

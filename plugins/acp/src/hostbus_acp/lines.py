@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from hostbus.terminal import say
+from hostbus_terminal import say
 
 MAX_LINE_BYTES = 64 << 20
 

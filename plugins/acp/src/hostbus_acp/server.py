@@ -9,8 +9,8 @@ from typing import Any
 from acp import PROTOCOL_VERSION, Client, RequestError, schema
 
 from hostbus import ConfigError, HostbusError, home_folder, open_store, require_session
-from hostbus.commands.work import preset_for
 from hostbus_mcp_client import McpClient, Server
+from hostbus_terminal import preset_for
 
 from . import updates
 from .sessions import EditorSession

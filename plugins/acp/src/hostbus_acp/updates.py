@@ -10,7 +10,7 @@ from acp import RequestError, schema
 
 from hostbus import Result, Session, ToolError, excerpt
 from hostbus.strict_json import dumps, freeze, loads, parse
-from hostbus.terminal import printable
+from hostbus_terminal import printable
 
 _KINDS: Mapping[str, schema.ToolKind] = frozendict(
     read="read", write="edit", edit="edit", undo_edit="edit", glob="search", grep="search", bash="execute"

@@ -4,7 +4,7 @@ import attrs
 import click
 
 from hostbus import home_folder, open_store
-from hostbus.terminal import command, json_option, local_time, print_json, say
+from hostbus_terminal import command, json_option, local_time, print_json, say
 
 from .questions import Answer, quoted, refusal
 from .requests import decide, resume_command, waiting

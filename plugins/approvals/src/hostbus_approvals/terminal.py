@@ -7,8 +7,7 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 lazy import termios
 
-lazy from hostbus.display import undisturbed
-lazy from hostbus.terminal import say
+lazy from hostbus_terminal import say, undisturbed
 
 from .questions import Answer, Question, read_answer
 

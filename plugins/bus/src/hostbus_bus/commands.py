@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hostbus import Session, home_folder, open_host, open_store
-from hostbus.terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
+from hostbus_terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
 
 from . import answers
 from .ledger import OUTCOMES, STATES, Ledger

@@ -4,9 +4,17 @@ import sys
 from collections.abc import Sequence
 
 from hostbus import ConfigError, Host, Session
-from hostbus.commands.work import model_option, named_session, preset_for, session_option, shown_host
-from hostbus.display import Display
-from hostbus.terminal import command, preset_option, say
+from hostbus_terminal import (
+    Display,
+    command,
+    model_option,
+    named_session,
+    preset_for,
+    preset_option,
+    say,
+    session_option,
+    shown_host,
+)
 
 lazy from .interactive import Chat
 lazy from .piped import answer_lines

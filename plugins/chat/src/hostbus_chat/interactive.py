@@ -8,9 +8,9 @@ from contextlib import suppress
 from sqlite3 import Connection
 
 from hostbus import Answer, HostbusError, Session, hookimpl
-from hostbus.terminal import say, signals
 from hostbus_approvals import Answer as Approval
 from hostbus_approvals import Question
+from hostbus_terminal import say, signals
 
 from .history import StoredHistory
 from .screen import Screen

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from hostbus import HostbusError, Postponed, Session, in_thread
-from hostbus.display import Display
-from hostbus.terminal import say
+from hostbus_terminal import Display, say
 
 from .turns import take_turn
 

@@ -15,8 +15,8 @@ from prompt_toolkit.widgets import SearchToolbar, TextArea
 
 from hostbus import Deny
 from hostbus.strict_json import well_formed
-from hostbus.terminal import printable
 from hostbus_approvals import Answer, Question, read_answer
+from hostbus_terminal import printable
 
 from .transcript import Transcript
 

@@ -7,8 +7,7 @@ import attrs
 from prompt_toolkit.application import get_app, in_terminal
 
 from hostbus import CallFinished, CallStarted, ModelFinished, Progress, TextArrived
-from hostbus.display import Display
-from hostbus.terminal import printable, say
+from hostbus_terminal import Display, printable, say
 
 _BAR_WIDTH = 20
 

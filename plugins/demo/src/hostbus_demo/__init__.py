@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from hostbus.terminal import command, say
+from hostbus_terminal import command, say
 
 from .crashing import survive_a_kill
 from .waiting import wait_without_polling

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hostbus import HostbusError
 from hostbus.strict_json import dumps, loads
-from hostbus.terminal import say
+from hostbus_terminal import say
 
 from .waiting import Findings
 

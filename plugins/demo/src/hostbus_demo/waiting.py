@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from hostbus import ToolOutput, ToolUse, open_host
-from hostbus.display import Display
 from hostbus.strict_json import loads
-from hostbus.terminal import say
 from hostbus_bus import Event
 from hostbus_script import ScriptedModel, use
+from hostbus_terminal import Display, say
 
 type Findings = list[tuple[str, object, object]]  # What was counted, its value, and the right one.
 

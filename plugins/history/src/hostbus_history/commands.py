@@ -8,8 +8,7 @@ import attrs
 import click
 
 from hostbus import ConfigError, ToolError, open_host
-from hostbus.commands.work import model_option, preset_for
-from hostbus.terminal import command, group, json_option, preset_option, print_json, say
+from hostbus_terminal import command, group, json_option, model_option, preset_for, preset_option, print_json, say
 
 from .archive import Archive, Page
 from .periods import period

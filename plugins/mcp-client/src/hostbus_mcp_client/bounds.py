@@ -7,7 +7,7 @@ from encodings import utf_8
 import httpx2
 
 from hostbus import MAX_RESULT_BYTES
-from hostbus.terminal import say
+from hostbus_terminal import say
 
 MAX_MESSAGE_BYTES = MAX_RESULT_BYTES
 BOUNDED_UTF_8 = "hostbus_mcp_lines"  # An encoding, since that is all of a server's stdout that the SDK lets us reach.

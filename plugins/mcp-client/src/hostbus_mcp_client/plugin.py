@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import attrs
 
 from hostbus import Bounds, Host, Image, Session, hookimpl
-from hostbus.terminal import say
 from hostbus_bus import Handler, Step
+from hostbus_terminal import say
 
 from .names import accepted_names
 from .servers import Server, read_servers

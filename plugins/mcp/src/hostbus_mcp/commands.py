@@ -7,8 +7,7 @@ from contextlib import closing
 import click
 
 from hostbus import ConfigError, open_host
-from hostbus.stdio import claim_standard_streams
-from hostbus.terminal import command, preset_option
+from hostbus_terminal import claim_standard_streams, command, preset_option
 
 from .exchange import Elicitation
 from .gateway import Gateway

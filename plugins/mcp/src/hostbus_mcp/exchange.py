@@ -17,7 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from hostbus import Progress, Session, hookimpl
-from hostbus.terminal import printable
+from hostbus_terminal import printable
 lazy from hostbus_approvals import Answer, Question, read_answer
 
 logger = logging.getLogger("hostbus.mcp")

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hostbus.strict_json import MAX_TEXT_BYTES
-from hostbus.terminal import say
+from hostbus_terminal import say
 from hostbus_web import authority, find_token, has_bearer, listen, serve_app
 
 from .exchange import DISCONNECTED

@@ -14,7 +14,7 @@ import anyio
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from hostbus.terminal import say
+from hostbus_terminal import say
 
 MAX_LINE_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from hostbus import require_extra
-from hostbus.terminal import command, json_option, print_json, print_table, say
+from hostbus_terminal import command, json_option, print_json, print_table, say
 
 from .settings import check_node_name
 lazy from .link import Link

@@ -10,9 +10,22 @@ import attrs
 import click
 
 from hostbus import ConfigError, Invalid, Session, Store, ToolError, home_folder, open_store, read_yaml
-from hostbus.commands.work import arguments_from, named_session, preset_for, session_option, shown_host
-from hostbus.display import Display
-from hostbus.terminal import command, group, json_option, preset_option, print_fields, print_json, print_table, say
+from hostbus_terminal import (
+    Display,
+    arguments_from,
+    command,
+    group,
+    json_option,
+    named_session,
+    preset_for,
+    preset_option,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    session_option,
+    shown_host,
+)
 
 from . import person, records
 from .entries import Entry

@@ -9,7 +9,7 @@ from hostbus import Ask, Bounds, Call, Host, Invalid, Parameters, hookimpl
 from hostbus.strict_json import byte_size
 from hostbus_bus import Context, Handler, Output, handler
 from hostbus_sandbox import Access, sandbox_of
-lazy from hostbus.terminal import say
+lazy from hostbus_terminal import say
 
 from .job_folder import JobFolder
 from .rights import Rights

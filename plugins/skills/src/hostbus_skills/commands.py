@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from hostbus import open_host
-from hostbus.commands.work import preset_for
-from hostbus.terminal import command, json_option, preset_option, print_json, print_table, say
+from hostbus_terminal import command, json_option, preset_for, preset_option, print_json, print_table, say
 
 from . import starter
 from .plugin import Skills

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from hostbus import ConfigError, Result, Session, Store, home_folder, open_host, open_store, require_session, suggest
-from hostbus.commands.work import print_result, shown_host
-from hostbus.display import Display
 from hostbus.strict_json import well_formed
-from hostbus.terminal import (
+from hostbus_terminal import (
+    Display,
     command,
     exit_code,
     group,
@@ -18,8 +17,10 @@ from hostbus.terminal import (
     local_time,
     print_fields,
     print_json,
+    print_result,
     print_table,
     say,
+    shown_host,
 )
 
 from . import records, transcript

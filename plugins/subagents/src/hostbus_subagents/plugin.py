@@ -6,7 +6,7 @@ import attrs
 
 from hostbus import Ask, Call, Deny, Host, Session, Tool, hookimpl
 from hostbus_bus import Handler
-lazy from hostbus.terminal import say
+lazy from hostbus_terminal import say
 lazy from hostbus_web import Page
 
 from . import records, rights, tools

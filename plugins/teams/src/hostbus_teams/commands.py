@@ -8,20 +8,23 @@ import attrs
 import click
 
 from hostbus import ConfigError, Invalid, Store, home_folder, open_store, read_yaml, require_session, suggest
-from hostbus.commands.work import named_session, preset_for, session_option, shown_host
-from hostbus.display import Display
-from hostbus.terminal import (
+from hostbus_subagents import call_in_session, show_result, viewed_session
+from hostbus_terminal import (
+    Display,
     command,
     group,
     json_option,
     local_time,
+    named_session,
+    preset_for,
     preset_option,
     print_fields,
     print_json,
     print_table,
     say,
+    session_option,
+    shown_host,
 )
-from hostbus_subagents import call_in_session, show_result, viewed_session
 
 from . import records
 from .records import Team

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from hostbus import home_folder, require_extra
-from hostbus.terminal import command, json_option, preset_option, print_json, say
+from hostbus_terminal import command, json_option, preset_option, print_json, say
 
 lazy from .loading import open_console
 lazy from .server import served

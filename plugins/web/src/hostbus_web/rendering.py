@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from hostbus.strict_json import well_formed
-from hostbus.terminal import printable
+from hostbus_terminal import printable
 
 from .blocks import Link
 

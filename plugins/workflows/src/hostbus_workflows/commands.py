@@ -9,20 +9,24 @@ from typing import Any
 import click
 
 from hostbus import ConfigError, Host, Result, Session, ToolError, home_folder, open_host, open_store, require_session
-from hostbus.commands.work import named_session, preset_for, print_result, session_option, shown_host
-from hostbus.display import Display
 from hostbus.strict_json import dumps, parse
-from hostbus.terminal import (
+from hostbus_terminal import (
+    Display,
     command,
     exit_code,
     group,
     json_option,
     local_time,
+    named_session,
+    preset_for,
     preset_option,
     print_fields,
     print_json,
+    print_result,
     print_table,
     say,
+    session_option,
+    shown_host,
 )
 
 from . import records

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hostbus import ConfigError, HostbusError, ModelError, Session, in_thread, require_session, session_summary
-from hostbus.commands.work import presets_with_work
+from hostbus_terminal import presets_with_work
 
 from ..console import Console
 from ..pages import Visit

@@ -11,10 +11,9 @@ import attrs
 lazy from rich import progress as bars
 lazy from rich.console import Console
 
-from .calls import Call
-from .events import CallFinished, CallStarted, ModelFinished, Progress, TextArrived
-from .host import Host
-from .terminal import printable, say
+from hostbus import Call, CallFinished, CallStarted, Host, ModelFinished, Progress, TextArrived
+
+from .printing import printable, say
 
 _LINE_SECONDS = 1
 _LINE_PERCENT = 10

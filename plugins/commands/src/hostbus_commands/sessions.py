@@ -7,19 +7,19 @@ from typing import Any
 
 import click
 
-from ..calls import iso_time
-from ..sessions import (
+from hostbus import (
+    Store,
     delete_session,
     find_session,
     home_folder,
+    iso_time,
     open_store,
     require_session,
     session_summary,
     session_usage,
 )
-from ..store import Store
-from ..strict_json import dumps, loads
-from ..terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
+from hostbus.strict_json import dumps, loads
+from hostbus_terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
 
 _PAGE = 200
 _session_argument = click.argument("session_id", metavar="SESSION")

@@ -1,68 +1,21 @@
-"""For commands, ours and plugins': running a coroutine with the agreed exit codes, and printing safely."""
+"""Running a coroutine as a command, with the agreed signals and exit codes."""
 
 import asyncio
 import functools
 import gc
-import json
 import os
-import re
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import click
-lazy from rich.cells import cell_len
 
-from .errors import ConfigError, HostbusError, StoreError
+from hostbus import ConfigError, HostbusError, StoreError
+
+from .printing import print_json, say
 
 type Body = Callable[..., Coroutine[Any, Any, int | None]]
-
-
-def _not_empty(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    if value == "":  # An unset shell variable must not fall back to the default.
-        raise click.BadParameter("it is empty")
-    return value
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
-preset_option = click.option("--preset", metavar="NAME|PATH", callback=_not_empty, help="The preset to load.")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """*text* with terminal controls spelled out, so that a model or a file cannot drive the terminal."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
-
-
-def say(text: str, *, err: bool = False, end: str = "\n") -> None:
-    print(printable(text), end=end, file=sys.stderr if err else sys.stdout, flush=True)
-
-
-def print_json(value: object, *, indent: int | None = None) -> None:
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], if_empty: str) -> None:
-    table = [headings, *([" ".join(printable(cell).split()) for cell in row] for row in rows)]
-    if len(table) == 1:
-        return say(if_empty, err=True)
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table)
-    return say("\n".join("  ".join(row).rstrip() for row in padded))
-
-
-def print_fields(fields: Mapping[str, Any]) -> None:
-    for name, value in fields.items():
-        if value is not None and value != "":
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            say(f"{name + ':':18}{text.rstrip().replace('\n', '\n' + ' ' * 18)}")
-
-
-def local_time(iso: str) -> str:
-    return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def exit_code(error_code: str) -> int:
@@ -153,14 +106,14 @@ async def _reporting(body: Coroutine[Any, Any, int | None], as_json: bool) -> in
     try:
         return await body or 0
     except asyncio.CancelledError:
-        report_error("CANCELLED", "Interrupted.", as_json)
+        _report("CANCELLED", "Interrupted.", as_json)
         raise
     except HostbusError as error:
-        report_error(error.code, error.message, as_json, plain=isinstance(error, ConfigError | StoreError))
+        _report(error.code, error.message, as_json, plain=isinstance(error, ConfigError | StoreError))
         return exit_code(error.code)
 
 
-def report_error(code: str, message: str, as_json: bool, *, plain: bool = True) -> None:
+def _report(code: str, message: str, as_json: bool, *, plain: bool = True) -> None:
     if as_json:
         print_json({"ok": False, "error": {"code": code, "message": message}})
     if not as_json or code == "CONFIGURATION":
