@@ -93,7 +93,7 @@ def test_every_hook_key_command_and_preset_is_documented():
 
 @pytest.mark.parametrize("name", ours("hostbus"))
 def test_every_setting_is_documented(name):
-    page = {"bus": "protocol.md", "jobs": "presets.md"}.get(name, f"../plugins/{name}/README.md")
+    page = {"bus": "protocol.md"}.get(name, f"../plugins/{name}/README.md")
     target, manual = import_plugin(name), text(page)
     settings = inspect.signature(target).parameters if inspect.isclass(target) else []
 

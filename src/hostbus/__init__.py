@@ -19,7 +19,7 @@ lazy from .events import (
     TurnFinished,
     TurnStarted,
 )
-lazy from .excerpts import MAX_SHOWN_BYTES, excerpt
+lazy from .excerpts import MAX_SHOWN_BYTES, excerpt, read_on
 lazy from .extras import INSTALL_THE_EXTRA, require_extra
 lazy from .host import Host, open_host
 lazy from .jobs import Job
@@ -125,6 +125,7 @@ __all__ = [
     "new_id",
     "open_host",
     "open_store",
+    "read_on",
     "read_yaml",
     "require_extra",
     "require_session",

@@ -2,6 +2,7 @@
 
 from .calls import Result
 from .strict_json import byte_size, dumps
+lazy from .session import Session
 
 MAX_SHOWN_BYTES = 50_000
 PAGE_BYTES = 40_000
@@ -31,8 +32,10 @@ def excerpt(result: Result, call_id: str, can_read_on: bool, limit: int = MAX_SH
     return f"{head}\n[{len(data) - offset - byte_size(tail)} bytes left out. {advice}.]\n{tail}"
 
 
-def page(result: Result, offset: int) -> str:
-    """The text from byte *offset*, and where the next page starts."""
+def read_on(session: Session, job_id: str, offset: int) -> str | None:
+    """The page at byte *offset* of the result that an excerpt named *job_id*, or `None` if that names none."""
+    if not (job_id.startswith(RESULT_PREFIX) and (result := session.log.result(job_id.removeprefix(RESULT_PREFIX)))):
+        return None
     data = full_text(result).encode()
     end = offset + PAGE_BYTES
     while end < len(data) and data[end] & 0xC0 == 0x80:  # Inside a character.

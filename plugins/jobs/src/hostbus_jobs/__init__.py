@@ -1,11 +1,10 @@
-"""The default job service and the job tools. It is an ordinary plugin, named `jobs`, and another can replace it."""
+"""The default job service and the job tools. Another plugin can replace them."""
 
 from typing import Annotated, Any
 
 import attrs
 
-from . import Bounds, Call, Job, Result, Session, Tool, ToolError, hookimpl, tool
-from .excerpts import RESULT_PREFIX, page
+from hostbus import Bounds, Call, Job, Result, Session, Tool, ToolError, hookimpl, read_on, tool
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -68,8 +67,8 @@ async def job_output(call: Call, job_id: str, offset: Annotated[int, Bounds(0)] 
 
     It also reads on in a result that was cut short: pass the job_id and offset that the cut names.
     """
-    if job_id.startswith(RESULT_PREFIX) and (result := call.session.log.result(job_id.removeprefix(RESULT_PREFIX))):
-        return page(result, offset)
+    if (page := read_on(call.session, job_id, offset)) is not None:
+        return page
     return await (await _find(call, job_id)).output(call, offset)
 
 
