@@ -128,7 +128,7 @@ async def finish() -> None:
 
 def kill_workers(folder: str, options: argparse.Namespace) -> list[str]:
     choices, processes = random.Random(options.seed), multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["__main__", "hostbus.host", "hostbus.agent", "hostbus_jobs"])
+    processes.set_forkserver_preload(["__main__", "hostbus.host", "hostbus_agent.loop", "hostbus_jobs"])
 
     def start(epoch: int) -> multiprocessing.process.BaseProcess:
         arguments = (folder, choices.getrandbits(32), epoch, not options.without_claim_check)

@@ -19,7 +19,7 @@ def test_help_loads_no_plugin_and_a_call_only_those_of_its_preset(cli):
 
     assert {name for name in for_help if name.startswith(("hostbus", "trial", "cattrs", "asyncio"))} == {"hostbus"}
     plugins = {name.removeprefix("hostbus_") for name in for_call if name.startswith(("hostbus_", "trial"))}
-    assert plugins == {"commands", "terminal", "jobs", "bus", "trial_plugin"}
+    assert plugins == {"commands", "terminal", "agent", "jobs", "bus", "trial_plugin"}
     assert not for_call & {"openai", "anthropic", "rich", "pytest", "jsonschema"}
 
 

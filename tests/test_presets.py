@@ -70,7 +70,7 @@ def test_a_preset_works_as_people_save_it(load, encoding, newline):
     settings = load(text.replace("\n", newline), encoding).settings
 
     assert (settings.title, settings.description, settings.prompt) == ("NO", "2027-01-05", "萧何\nb\n")
-    assert settings.plugins == {"jobs": True, "bus": True}
+    assert settings.plugins == {"agent": True, "jobs": True, "bus": True}
 
 
 def test_mappings_merge_while_lists_and_scalars_replace(load):

@@ -4,7 +4,6 @@ import logging
 
 import pluggy
 
-lazy from .agent import Answer
 lazy from .calls import ID_RULE, MAX_RESULT_BYTES, Ask, Call, Deny, Failure, Result, is_id, iso_time, new_id
 lazy from .convert import Bounds, Invalid, suggest
 lazy from .documents import Document, read_yaml
@@ -24,6 +23,7 @@ lazy from .extras import INSTALL_THE_EXTRA, require_extra
 lazy from .host import Host, open_host
 lazy from .jobs import Job
 lazy from .models import (
+    Answer,
     Image,
     Message,
     Model,
@@ -40,7 +40,7 @@ lazy from .pipeline import JsonText
 lazy from .plugins import known_plugins, load_plugins
 lazy from .presets import DEFAULT_PRESET, known_presets, load_preset
 lazy from .schema import Signature
-lazy from .session import Session
+lazy from .session import ModelChoice, Session
 lazy from .sessions import (
     delete_session,
     find_session,
@@ -83,6 +83,7 @@ __all__ = [
     "JsonText",
     "Message",
     "Model",
+    "ModelChoice",
     "ModelError",
     "ModelFinished",
     "ModelRequest",

@@ -11,8 +11,8 @@ from . import hookspec
 lazy from .calls import Ask, Call, Deny, Result
 lazy from .host import Host
 lazy from .jobs import Job
-lazy from .models import Image, Model, ModelRequest, Summary
-lazy from .session import Session
+lazy from .models import Answer, Image, Model, ModelRequest, Summary
+lazy from .session import ModelChoice, Session
 lazy from .tools import Tool
 
 
@@ -107,6 +107,16 @@ def hostbus_answer_call(call: Call) -> Result | None:
 @hookspec
 def hostbus_resume(session: Session) -> None:
     """Take up stored work that no call waits for. It fires on `resume`, once the open calls are answered."""
+
+
+@hookspec(firstresult=True)
+def hostbus_turn(session: Session, prompt: str | None, model: ModelChoice) -> Answer | None:
+    """Be the agent loop: finish what *session* left open, then answer *prompt* or, without one, the last prompt.
+
+    The host has made you the session's one driver, and it saves what you log before the caller has your answer.
+    Return `None` to leave the turn to the next plugin. The hooks from `hostbus_prompt` to `hostbus_compact` are yours
+    to call.
+    """
 
 
 @hookspec(firstresult=True)

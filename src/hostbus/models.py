@@ -1,4 +1,4 @@
-"""What the agent loop and a model provider exchange."""
+"""What an agent loop exchanges with a model provider, and what it answers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
@@ -87,6 +87,19 @@ class Summary:
     text: str
     keep: int
     usage: Usage = attrs.Factory(Usage)
+
+
+@attrs.frozen
+class Answer:
+    """How a turn ended. `usage` counts this run alone. A stored answer that is given again has `finished_at`."""
+
+    text: str
+    usage: Usage = attrs.Factory(Usage)
+    cut_short: bool = False  # The model reached its limit on output.
+    finished_at: str | None = None
+
+    def __str__(self) -> str:
+        return self.text
 
 
 type Message = Prompt | Reply | ToolOutput

@@ -16,7 +16,7 @@ from .plugins import bundled_presets
 DEFAULT_PRESET = "coding"
 MAX_CHAIN = 32
 SUFFIXES = (".yaml", ".yml")
-_DEFAULTS = Document({"plugins": {"jobs": True}}, {(): "default"})
+_DEFAULTS = Document({"plugins": {"agent": True, "jobs": True}}, {(): "default"})
 _NOT_INHERITED = ("extends", "title", "description", "aliases")
 
 

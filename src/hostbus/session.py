@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING
 from .calls import Call, Entry, Result
 from .errors import ConfigError, ToolError
 from .log import SessionLog
+from .sessions import driving
 from .strict_json import dumps, freeze, loads
-lazy from .agent import Answer, cancel_unstarted, take_turn
-lazy from .allowance import Allowance, ask_aside
-lazy from .conversation import Conversation
-lazy from .models import Model, ModelRequest, Reply
+lazy from .models import Answer, Model
 
 if TYPE_CHECKING:
     from .host import Host
@@ -32,7 +30,6 @@ class Session:
         self.workspace = Path(row["workspace"])
         self.caller: Call | None = None  # The call of another session that this one's turn works for, if any.
         self.serves_a_model = False  # Its direct calls are chosen by another program's model, as over MCP.
-        self.allowance: Allowance | None = None  # That of the turn that is running.
         self._choice: ModelChoice = None  # A model object cannot be stored.
         self.log = SessionLog(host.store, self.number, host.preset.name)
 
@@ -60,19 +57,25 @@ class Session:
 
     async def run(self, prompt: str, *, model: ModelChoice = None) -> Answer:
         """Run one turn to its answer. Calls that an earlier turn left open are answered first."""
-        return await take_turn(self, prompt, model)
+        return await self._take_turn(prompt, model)
 
     async def resume(self, prompt: str | None = None, *, model: ModelChoice = None) -> Answer:
         """Recover what a crash left, and finish the turn. A finished turn's answer is returned with no request."""
-        return await take_turn(self, prompt, model)
+        return await self._take_turn(prompt, model)
 
-    async def ask(self, request: ModelRequest) -> Reply:
-        """Put a side question to the session's model. It is not in the conversation, but its tokens count."""
-        return await ask_aside(self, request)
-
-    async def cancel_unstarted(self) -> None:
-        """Cancel the calls that the model has asked for and that have not started, such as one awaiting approval."""
-        await cancel_unstarted(self, Conversation(self.log).unanswered)
+    async def _take_turn(self, prompt: str | None, model: ModelChoice) -> Answer:
+        if prompt is not None and (self.shared or not prompt.strip()):
+            raise ConfigError("A workspace's own session has no turns." if self.shared else "The prompt is empty.")
+        async with driving(self.host.store, self.number, self.id):
+            answer: Answer | None = await self.host.hooks["hostbus_turn"].first(
+                session=self, prompt=prompt, model=model
+            )
+            if answer is not None:
+                return answer
+            if prompt is not None or self.log.messages():
+                raise ConfigError(f"No plugin of the preset {self.host.preset.name} runs turns. Switch `agent` on.")
+            await self.recover()
+            return Answer("")
 
     async def models(self, choice: ModelChoice = None) -> list[tuple[str, Model]]:
         """The models to try, in order and by name: *choice*, which is remembered, else the last, else the preset's."""

@@ -1,4 +1,4 @@
-"""The list of sessions in a store: opening, finding and deleting them."""
+"""The list of sessions in a store: finding, entering, driving and deleting them."""
 
 import hashlib
 import os
@@ -6,14 +6,14 @@ import shutil
 import sqlite3
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 lazy import platformdirs
 
 from .calls import iso_time
-from .errors import ConfigError, HostbusError
+from .errors import ConfigError, HostbusError, StoreError, session_deleted
 from .log import MIGRATIONS
 from .owners import process_of
 from .store import Store
@@ -121,6 +121,37 @@ async def enter_session(store: Store, session_id: str, preset: str, workspace: P
 
     row = find_session(store, session_id)
     return row if row and (row["preset"], row["workspace"]) == (preset, folder) else await store.write(enter)
+
+
+@asynccontextmanager
+async def driving(store: Store, number: int, session_id: str) -> AsyncIterator[None]:
+    """Be the one driver of the session's turn."""
+    row = (store.owners.mine, number)
+    claimed: list[object] = []
+
+    def claim(db: sqlite3.Connection) -> None:
+        claimed.clear()
+        if not (found := db.execute("SELECT driver FROM sessions WHERE number = ?", (number,)).fetchone()):
+            raise session_deleted()
+        if store.owners.is_alive(driver := found[0]):
+            message = f"The session {session_id} is being run by {process_of(driver)}. Wait for it, or stop it."
+            raise HostbusError("SESSION_BUSY", message)
+        claimed.append(db.execute("UPDATE sessions SET driver = ? WHERE number = ?", row))
+
+    def release(db: sqlite3.Connection) -> None:
+        if claimed:  # Known only here, since a caller that is cancelled never learns how its claim went.
+            db.execute("UPDATE sessions SET driver = NULL WHERE driver = ? AND number = ?", row)
+
+    try:
+        await store.write(claim)
+        yield
+    except BaseException:
+        store.write_soon(release)
+        with suppress(StoreError):
+            await store.flush()
+        raise
+    store.write_soon(release)
+    await store.flush()  # The answer is on disk before anyone has it.
 
 
 async def delete_session(store: Store, session_id: str) -> None:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hostbus
+import hostbus_agent
 from hostbus import Deny, ModelError, Postponed, Reply, Usage
 from hostbus_approvals import decide, waiting
 from hostbus_bus import Context, handler
@@ -159,7 +160,7 @@ async def test_a_grandchild_spends_its_parents_tokens_and_a_direct_resume_does_n
 async def test_a_childs_tokens_and_side_questions_count_against_its_parents_budget(open_session):
     @hostbus.tool
     async def ponder(call: hostbus.Call) -> None:
-        await call.session.ask(hostbus.ModelRequest("", [hostbus.Prompt("aside")], []))
+        await hostbus_agent.ask(call.session, hostbus.ModelRequest("", [hostbus.Prompt("aside")], []))
 
     spawn = use("agent", {"message": "kid"})
     cast = Cast(lead=[costly(40, spawn), "done"], kid=[costly(10, use("ponder"))] * 9, aside=[costly(20)])

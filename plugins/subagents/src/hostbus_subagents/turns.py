@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from hostbus import Answer, Call, ConfigError, Host, HostbusError, Model, Postponed, Session, ToolError, iso_time
+from hostbus_agent import cancel_unstarted
 from hostbus_bus import Bus, Context, OutcomeUnknown
 
 from . import records, reports, transcript
@@ -52,7 +53,7 @@ async def _halt(child: Session, turn: asyncio.Task[Answer] | None = None) -> boo
         await asyncio.wait([turn])
     if child.host.store.read("SELECT 1 FROM sessions WHERE number = ? AND is_alive(driver)", child.number):
         return False  # Someone runs it directly, as `hostbus resume` does.
-    await child.cancel_unstarted()
+    await cancel_unstarted(child)
     if approvals := child.host.hooks.get("hostbus_withdraw"):
         await approvals.all(session=child, call=None)
     return all(await asyncio.gather(*(stop_job(child, job_id) for job_id in jobs | unfinished())))

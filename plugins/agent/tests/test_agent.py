@@ -6,6 +6,7 @@ import pytest
 import hostbus
 from hostbus import Call, ModelError, Reply, ToolUse, Usage
 from hostbus.testing import eventually
+from hostbus_agent import ask
 from hostbus_bus import Context, handler
 from hostbus_script import ScriptedModel, use
 from kit import Gates, bus_preset, code, plugin, request
@@ -194,42 +195,6 @@ async def test_one_driver_at_a_time_and_a_cancelled_turn_frees_the_session(open_
     assert "CANCELLED" in outputs(model)[0].text
 
 
-async def test_the_host_makes_a_calls_identity(open_session):
-    seen = []
-
-    @hostbus.tool
-    async def dive(call: Call, depth: int, session: str = ""):
-        seen.append(call)
-        return (await call.call("dive", {"depth": depth - 1, "session": "other"})).value if depth else call.session.id
-
-    session = await open_session({}, plugins=[plugin(dive)])
-
-    assert (await session.call("dive", {"depth": 2})).value == session.id
-    assert [(call.parent, call.root) for call in seen] == [(None, seen[0]), (seen[0], seen[0]), (seen[1], seen[0])]
-    assert session.logged_call(seen[2].id).root.id == seen[0].id
-
-
-async def test_a_tools_exception_is_logged_for_the_operator_and_hidden_from_the_caller(open_session, run_hostbus):
-    @hostbus.tool
-    def boom():
-        raise KeyError("s3cret")
-
-    session = await open_session({}, plugins=[plugin(boom)])
-    result = await session.call("boom")
-
-    assert (code(result), "s3cret" in result.error.message) == ("TOOL_FAILED", False)
-    assert "KeyError: 's3cret'" in run_hostbus("sessions", "show", session.id).stdout
-
-
-async def test_a_session_changes_preset_only_while_blank(open_session):
-    await open_session({}, session="s")
-    await (await open_session("execution-bus-test", session="s")).call("nothing")
-    await open_session("xiaohe", session="s")
-
-    with pytest.raises(hostbus.ConfigError, match="only while it is blank"):
-        await open_session({}, session="s")
-
-
 async def test_a_turn_stops_at_its_token_budget_with_every_call_answered(open_session):
     session = await open_session({"token_budget": 100}, plugins=[plugin(echo)])
     model = ScriptedModel([Reply(uses=(use("echo", {"text": "a"}),), usage=Usage(1, 45, 5))] * 5)
@@ -244,7 +209,7 @@ async def test_side_questions_count_towards_usage_and_the_budget_but_not_the_tur
     @hostbus.tool
     async def ponder(call: Call, times: int) -> None:
         for _ in range(times):
-            await call.session.ask(hostbus.ModelRequest("", [hostbus.Prompt("aside")], []))
+            await ask(call.session, hostbus.ModelRequest("", [hostbus.Prompt("aside")], []))
 
     class Model:
         async def reply(self, request, on_text):

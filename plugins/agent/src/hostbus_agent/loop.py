@@ -1,93 +1,61 @@
 """The agent loop: ask the model, run what it asks for, and repeat until it answers."""
 
 import asyncio
-import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 
-import attrs
+from hostbus import (
+    Answer,
+    Call,
+    HostbusError,
+    Image,
+    JsonText,
+    Model,
+    ModelChoice,
+    ModelError,
+    ModelFinished,
+    ModelRequest,
+    Result,
+    Session,
+    StoreError,
+    TextArrived,
+    Tool,
+    ToolOffer,
+    ToolOutput,
+    TurnFinished,
+    TurnStarted,
+    Usage,
+    excerpt,
+    iso_time,
+)
 
 from .allowance import Allowance, usage_of
-from .calls import Call, Result, iso_time
 from .conversation import Conversation, Wanted, wire_name
-from .errors import ConfigError, HostbusError, ModelError, StoreError, session_deleted
-from .events import ModelFinished, TextArrived, TurnFinished, TurnStarted
-from .excerpts import excerpt
-from .models import Image, Model, ModelRequest, ToolOffer, ToolOutput, Usage
-from .owners import process_of
-from .pipeline import JsonText
-from .session import ModelChoice, Session
-from .tools import Tool
 
 _OVERFLOW_TRIES = 2
 
 
-@attrs.frozen
-class Answer:
-    """How a turn ended. `usage` counts this run alone. A stored answer that is given again has `finished_at`."""
-
-    text: str
-    usage: Usage = attrs.Factory(Usage)
-    cut_short: bool = False  # The model reached its limit on output.
-    finished_at: str | None = None
-
-    def __str__(self) -> str:
-        return self.text
-
-
-async def take_turn(session: Session, prompt: str | None, choice: ModelChoice) -> Answer:
+async def take_turn(session: Session, prompt: str | None, choice: ModelChoice, allowance: Allowance) -> Answer:
     """Finish whatever the session left open, then answer *prompt* or, without one, the last prompt."""
-    if prompt is not None and (session.shared or not prompt.strip()):
-        raise ConfigError("A workspace's own session has no turns." if session.shared else "The prompt is empty.")
-    async with _driving(session):
-        conversation = Conversation(session.log)
-        if prompt is None and (conversation.answer or not conversation.messages):
-            await session.recover()
-            if reply := conversation.answer:
-                return Answer(reply.text, Usage(), reply.stop == "length", iso_time(conversation.last_time))
-            return Answer("")
-        return await _Turn(session, conversation, await session.models(choice)).run(prompt)
-
-
-@asynccontextmanager
-async def _driving(session: Session) -> AsyncIterator[None]:
-    """Be the one driver of the session's turn."""
-    store, row = session.host.store, (session.host.store.owners.mine, session.number)
-    claimed: list[object] = []
-
-    def claim(db: sqlite3.Connection) -> None:
-        claimed.clear()
-        if not (found := db.execute("SELECT driver FROM sessions WHERE number = ?", row[1:]).fetchone()):
-            raise session_deleted()
-        if store.owners.is_alive(driver := found[0]):
-            message = f"The session {session.id} is being run by {process_of(driver)}. Wait for it, or stop it."
-            raise HostbusError("SESSION_BUSY", message)
-        claimed.append(db.execute("UPDATE sessions SET driver = ? WHERE number = ?", row))
-
-    def release(db: sqlite3.Connection) -> None:
-        if claimed:  # Known only here, since a caller that is cancelled never learns how its claim went.
-            db.execute("UPDATE sessions SET driver = NULL WHERE driver = ? AND number = ?", row)
-
-    try:
-        await store.write(claim)
-        yield
-    except BaseException:
-        store.write_soon(release)
-        with suppress(StoreError):
-            await store.flush()
-        raise
-    store.write_soon(release)
-    await store.flush()  # The answer is on disk before anyone has it.
+    conversation = Conversation(session)
+    if prompt is None and (conversation.answer or not conversation.messages):
+        await session.recover()
+        if reply := conversation.answer:
+            return Answer(reply.text, Usage(), reply.stop == "length", iso_time(conversation.last_time))
+        return Answer("")
+    return await _Turn(session, conversation, await session.models(choice), allowance).run(prompt)
 
 
 class _Turn:
-    def __init__(self, session: Session, conversation: Conversation, models: list[tuple[str, Model]]) -> None:
+    def __init__(
+        self, session: Session, conversation: Conversation, models: list[tuple[str, Model]], allowance: Allowance
+    ) -> None:
         self._session = session
         self._host = session.host
         self._conversation = conversation
         self._models = models
-        self._allowance = Allowance(session)
+        self._allowance = allowance
         self._compactors = self._host.hooks["hostbus_compact"]
         self._tools = _by_wire_name(list(self._host.tools))
         self._offers: list[ToolOffer] = []
@@ -95,7 +63,6 @@ class _Turn:
     async def run(self, prompt: str | None) -> Answer:
         emit, stopped_by = self._host.observers.emit, None
         emit(TurnStarted(self._session))
-        self._session.allowance = self._allowance
         try:
             await self._answer_calls(recovering=True)
             for name, tool in self._tools.items():
@@ -114,7 +81,6 @@ class _Turn:
             stopped_by = error.code if isinstance(error, HostbusError) else type(error).__name__
             raise
         finally:
-            self._session.allowance = None
             emit(TurnFinished(self._session, self._allowance.usage, stopped_by))
 
     async def _add_prompt(self, prompt: str) -> None:
@@ -171,7 +137,7 @@ class _Turn:
                 results |= await self._run_together(group)
         except asyncio.CancelledError:
             with suppress(StoreError):
-                await cancel_unstarted(self._session, wanted)
+                await _cancel(self._session, wanted)
             raise
         can_read_on = self._host.tools.get("job_output") is not None
         for each in wanted:
@@ -215,7 +181,12 @@ class _Turn:
         )
 
 
-async def cancel_unstarted(session: Session, wanted: list[Wanted]) -> None:
+async def cancel_unstarted(session: Session) -> None:
+    """Cancel the calls that the model has asked for and that have not started, such as one awaiting approval."""
+    await _cancel(session, Conversation(session).unanswered)
+
+
+async def _cancel(session: Session, wanted: list[Wanted]) -> None:
     """Or `resume` would run what the user has just stopped."""
     log = session.log
     result = Result.failure("CANCELLED", "The call was cancelled before it started.")

@@ -6,12 +6,21 @@ from typing import Any
 
 import attrs
 
-from .calls import new_id
-from .errors import ToolError
-from .log import SessionLog
-from .models import Image, Message, Prompt, Reply, Summary, ToolOutput, ToolUse, Usage
-from .store import Change
-from .strict_json import dumps, freeze, loads, parse, well_formed
+from hostbus import (
+    Change,
+    Image,
+    Message,
+    Prompt,
+    Reply,
+    Session,
+    Summary,
+    ToolError,
+    ToolOutput,
+    ToolUse,
+    Usage,
+    new_id,
+)
+from hostbus.strict_json import dumps, freeze, loads, parse, well_formed
 
 _is_label = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 
@@ -32,14 +41,14 @@ class Wanted:
 
 
 class Conversation:
-    def __init__(self, log: SessionLog) -> None:
-        self._log = log
+    def __init__(self, session: Session) -> None:
+        self._log = session.log
         self._labels: set[str] = set()
         self.system = ""
         self.messages: list[Message] = []
         self.unanswered: list[Wanted] = []
         self.last_time = 0.0
-        for row in log.messages():
+        for row in self._log.messages():
             self._apply(row["kind"], loads(row["data"]))
             self.last_time = row["at"]
 

@@ -1,15 +1,9 @@
 """What a turn spends on model requests, its tools' side questions included, and the preset's limits on that."""
 
-from typing import TYPE_CHECKING
-
 import attrs
 
-from .errors import ModelError
-from .models import ModelRequest, Reply, Usage
-from .strict_json import dumps
-
-if TYPE_CHECKING:
-    from .session import Session
+from hostbus import ModelError, ModelRequest, Reply, Session, Usage
+from hostbus.strict_json import dumps
 
 
 class Allowance:
@@ -17,7 +11,7 @@ class Allowance:
         self._session = session
         self._steps = 0
         self._tokens = 0  # With those of the turns that work for this one.
-        above = session.caller and session.caller.session.allowance
+        above = session.caller and _running(session.caller.session)
         self._payers: list[Allowance] = [self, *(above._payers if above else ())]
         self.usage = Usage()
 
@@ -41,12 +35,19 @@ class Allowance:
         return ModelError(f"Stopped with no answer after {spent}; {advice}.", limit.upper())
 
 
+def _running(session: Session) -> Allowance | None:
+    """That of the turn which *session* is taking. The session may be on another host."""
+    agent = session.host.hooks.plugins.get("agent")
+    return agent.allowances.get(session) if agent else None
+
+
 def usage_of(reply: Reply) -> Usage:
     return reply.usage if reply.usage.requests else attrs.evolve(reply.usage, requests=1)
 
 
-async def ask_aside(session: Session, request: ModelRequest) -> Reply:
-    allowance, models = session.allowance or Allowance(session), await session.models()
+async def ask(session: Session, request: ModelRequest) -> Reply:
+    """Put a side question to the session's model. It is not in the conversation, but its tokens count."""
+    allowance, models = _running(session) or Allowance(session), await session.models()
     await allowance.admit(is_step=False)
     while True:
         try:

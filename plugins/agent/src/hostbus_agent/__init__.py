@@ -1,0 +1,28 @@
+"""The default agent loop. Another plugin can replace it."""
+
+from typing import TYPE_CHECKING
+
+from hostbus import ModelChoice, Session, hookimpl
+
+lazy from .allowance import Allowance, ask
+lazy from .loop import cancel_unstarted, take_turn
+
+if TYPE_CHECKING:  # pluggy reads annotations, and a call with no model should load nothing for one.
+    from hostbus import Answer
+
+__all__ = ["Agent", "ask", "cancel_unstarted"]
+
+
+class Agent:
+    """Runs turns: asks the model, runs what it asks for, and repeats until it answers."""
+
+    def __init__(self) -> None:
+        self.allowances: dict[Session, Allowance] = {}  # Of the turns that are running.
+
+    @hookimpl(trylast=True)
+    async def hostbus_turn(self, session: Session, prompt: str | None, model: ModelChoice) -> Answer:
+        allowance = self.allowances[session] = Allowance(session)
+        try:
+            return await take_turn(session, prompt, model, allowance)
+        finally:
+            del self.allowances[session]
