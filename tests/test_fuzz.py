@@ -9,9 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hostbus import Ask, ConfigError, Deny, JsonText, ToolError, strict_json
+from hostbus import Ask, ConfigError, Deny, JsonText, ToolError, load_plugins, strict_json
 from hostbus.convert import thaw
-from hostbus.plugins import load_plugins
 from hostbus.presets import load_preset
 from hostbus_bus.protocol import TYPES, Envelope
 from hostbus_policy import Policy

@@ -25,7 +25,7 @@ CONSTANTS = {
     "A result": "hostbus.calls:MAX_RESULT_BYTES",
     "Bytes of a result that a model sees": "hostbus.excerpts:MAX_SHOWN_BYTES",
     "Characters of an error": "hostbus.calls:MAX_MESSAGE_CHARACTERS",
-    "Events that an observer is behind": "hostbus.events:MAX_BACKLOG",
+    "Events that an observer is behind": "hostbus.observers:MAX_BACKLOG",
     "Waiting for the store's lock": "hostbus.database:BUSY_SECONDS",
     "A YAML file": "hostbus.documents:MAX_FILE_BYTES",
     "Levels of YAML": "hostbus.documents:MAX_DEPTH",

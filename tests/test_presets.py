@@ -1,7 +1,6 @@
 import pytest
 
-from hostbus import ConfigError, read_yaml
-from hostbus.plugins import load_plugins
+from hostbus import ConfigError, load_plugins, read_yaml
 from hostbus.presets import load_preset
 
 

@@ -12,7 +12,6 @@ lazy from .events import (
     CallFinished,
     CallStarted,
     ModelFinished,
-    Observer,
     Progress,
     TextArrived,
     TurnFinished,
@@ -22,6 +21,7 @@ lazy from .excerpts import MAX_SHOWN_BYTES, excerpt, read_on
 lazy from .extras import INSTALL_THE_EXTRA, require_extra
 lazy from .host import Host, open_host
 lazy from .jobs import Job
+lazy from .loading import load_plugins
 lazy from .models import (
     Answer,
     Image,
@@ -36,8 +36,9 @@ lazy from .models import (
     ToolUse,
     Usage,
 )
+lazy from .observers import Observer
 lazy from .pipeline import JsonText
-lazy from .plugins import known_plugins, load_plugins
+lazy from .plugins import known_plugins
 lazy from .presets import DEFAULT_PRESET, known_presets, load_preset
 lazy from .schema import Signature
 lazy from .session import ModelChoice, Session

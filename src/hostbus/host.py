@@ -12,10 +12,11 @@ from typing import Any
 lazy import tempfile
 
 from .errors import ConfigError, StoreError, describe
-from .events import Observer, Observers
 from .hooks import Hook, Hooks
+from .loading import load_plugins
+from .observers import Observer, Observers
 from .pipeline import Pipeline
-from .plugins import chain_of, load_plugins
+from .plugins import chain_of
 from .policy import Policy
 from .presets import DEFAULT_PRESET, Preset, load_preset
 from .session import Session
@@ -71,7 +72,7 @@ class Host:
         self.tools = Toolbox(preset)
         self.observers = Observers()
         self.policy = Policy(hooks, preset.settings.policy_timeout)
-        self.pipeline = Pipeline(self.tools, self.policy, self.observers)
+        self.pipeline = Pipeline(self.tools, self.policy, self.observers, hooks, store.owners)
         self._models: dict[str, Model] = {}
         self._opening_model = asyncio.Lock()
         self._lifespans = AsyncExitStack()

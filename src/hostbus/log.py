@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections.abc import Callable
 from typing import Any
 
 from .calls import Call, Result
@@ -87,16 +86,17 @@ def _insert(db: sqlite3.Connection, sql: str, row: tuple[Any, ...]) -> int:
 
 
 class SessionLog:
-    def __init__(self, store: Store, number: int, preset: str) -> None:
+    def __init__(self, store: Store, number: int, preset: str, screens: str) -> None:
         self._store = store
         self._number = number
         self._preset = preset
+        self._screens = screens
 
     def _row(self, call: Call, holds_key: bool = False) -> tuple[Any, ...]:
         """It has no `None` or `bool`, which sqlite3 binds several times as slowly."""
         identity = (self._number, call.id, call.parent.id if call.parent else "", call.tool, call.key or "")
         origin = (int(holds_key), int(call.from_model), self._preset, self._store.owners.mine, call.entry.started)
-        return *identity, *origin, call.entry.arguments, call.session.host.policy.screens
+        return *identity, *origin, call.entry.arguments, self._screens
 
     async def open_call(self, call: Call, change: Change[Any] | None = None, *, holds_key: bool = False) -> Any:
         """Log *call*. Returns the value of *change* or, without one, whether a row was added."""
@@ -114,7 +114,7 @@ class SessionLog:
 
         def update(db: sqlite3.Connection) -> bool:
             if not (
-                db.execute(_CLOSE, (*ending, call.session.host.policy.screens, self._number, call.id)).rowcount
+                db.execute(_CLOSE, (*ending, self._screens, self._number, call.id)).rowcount
                 or _insert(db, _OPEN_AND_CLOSE, (*self._row(call), *ending))
             ):
                 return False
@@ -161,10 +161,10 @@ class SessionLog:
     def notices(self) -> list[sqlite3.Row]:
         return self._store.read("SELECT topic, text FROM notices WHERE session = ? ORDER BY rowid", self._number)
 
-    def add_notice(self, topic: str, text: str) -> Callable[[sqlite3.Connection], object]:
+    def add_notice(self, topic: str, text: str) -> Change[object]:
         """The change that tells the model *text* with its next request, in place of any notice on *topic*."""
         return lambda db: db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?)", (self._number, topic, text))
 
-    def drop_notice(self, topic: str) -> Callable[[sqlite3.Connection], object]:
+    def drop_notice(self, topic: str) -> Change[object]:
         """The change that withdraws the notice on *topic*."""
         return lambda db: db.execute("DELETE FROM notices WHERE session = ? AND topic = ?", (self._number, topic))

@@ -16,7 +16,10 @@ from . import strict_json
 from .calls import ID_RULE, Call, Entry, Result, is_id, iso_time, new_id
 from .convert import Invalid
 from .errors import Postponed, StoreError, ToolError
-from .events import CallFinished, CallStarted, Observers
+from .events import CallFinished, CallStarted
+from .hooks import Hooks
+from .observers import Observers
+from .owners import Owners
 from .policy import Policy
 from .tools import Tool, Toolbox
 
@@ -37,10 +40,12 @@ class JsonText:
 
 
 class Pipeline:
-    def __init__(self, tools: Toolbox, policy: Policy, observers: Observers) -> None:
+    def __init__(self, tools: Toolbox, policy: Policy, observers: Observers, hooks: Hooks, owners: Owners) -> None:
         self._tools = tools
         self._policy = policy
         self._observers = observers
+        self._answerers = hooks["hostbus_answer_call"]
+        self._owners = owners
         self.in_flight: set[str] = set()
         self.closed = False
 
@@ -68,17 +73,18 @@ class Pipeline:
             entry.arguments = strict_json.dumps(frozen)
         if tool is None:
             name = strict_json.well_formed(str(name)[:128])
-            refusal = self._tools.refusal(name)
         from_model = model_call_id is not None
         call = Call(model_call_id or new_id(), name, frozen, session, key, parent, from_model, entry, wait)
-        return await self.conclude(call, self._perform(call, tool, refusal), may_raise=from_model)
+        return await self._conclude(call, self._perform(call, tool, refusal), may_raise=from_model)
 
     async def _perform(self, call: Call, tool: Tool | None, refusal: ToolError | None) -> Result:
         size = strict_json.byte_size(call.entry.arguments)
         if size > strict_json.MAX_ARGUMENT_BYTES:
             call.entry.arguments = "null"
-        if refusal or tool is None:
-            raise refusal or self._tools.refusal(call.tool)
+        if tool is None:
+            raise self._tools.refusal(call.tool)
+        if refusal:
+            raise refusal
         bound = _bind(tool, call.arguments)
         if size > strict_json.MAX_ARGUMENT_BYTES:
             raise strict_json.too_large(size)
@@ -91,9 +97,30 @@ class Pipeline:
             return await self._earlier_result(call)
         if self._observers:
             self._observers.emit(CallStarted(call))
-        return await self.screened(call, tool.run(call, bound))
+        return await self._screened(call, tool.run(call, bound))
 
-    async def screened(self, call: Call, body: Awaitable[Any]) -> Result:
+    async def answer_open_call(self, session: Session, call_id: str) -> bool:
+        """The way out for a call that a crash left open. False if somebody is working on it."""
+        row = session.log.call(call_id)
+        if row is None or row["result"]:
+            return True
+        if call_id in self.in_flight or (row["owner"] != self._owners.mine and self._owners.is_alive(row["owner"])):
+            return False
+        call = session.logged_call(call_id)
+        await self._conclude(call, self._screened(call, self._answer(call)), may_raise=True)
+        return True
+
+    async def _answer(self, call: Call) -> Result:
+        answer: Result | None = await self._answerers.first(call=call)
+        if answer is None:
+            raise ToolError(
+                "INTERRUPTED",
+                f"The host stopped while {call.tool} was running. It may or may not have taken effect, "
+                "and it was not run again. Check before you repeat it.",
+            )
+        return answer
+
+    async def _screened(self, call: Call, body: Awaitable[Any]) -> Result:
         """Run *body* for *call*, and pass its outcome through post-execute."""
         try:
             value = await body
@@ -125,7 +152,7 @@ class Pipeline:
         screened.screened = True
         return screened
 
-    async def conclude(self, call: Call, outcome: Awaitable[Result], *, may_raise: bool) -> Result:
+    async def _conclude(self, call: Call, outcome: Awaitable[Result], *, may_raise: bool) -> Result:
         """Give *call* its one result, however *outcome* ends. What leaves it open is raised, if it *may_raise*."""
         self.in_flight.add(call.id)
         try:
@@ -172,7 +199,7 @@ class Pipeline:
                 stored = Result.from_json(strict_json.loads(holder["result"]))
                 stored.finished_at = iso_time(holder["finished"])
                 return await self._policy.screen(call, stored, holder["screened_by"])
-            if not await call.session.answer_open_call(holder["id"]):
+            if not await self.answer_open_call(call.session, holder["id"]):
                 self.refuse_if_closed()
                 await asyncio.sleep(_POLL_SECONDS)
         raise ToolError("REQUEST_CONFLICT", "This call was already logged, so it was not started again.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .calls import Call, Entry, Result
-from .errors import ConfigError, ToolError
+from .errors import ConfigError
 from .log import SessionLog
 from .sessions import driving
 from .strict_json import dumps, freeze, loads
@@ -31,7 +31,7 @@ class Session:
         self.caller: Call | None = None  # The call of another session that this one's turn works for, if any.
         self.serves_a_model = False  # Its direct calls are chosen by another program's model, as over MCP.
         self._choice: ModelChoice = None  # A model object cannot be stored.
-        self.log = SessionLog(host.store, self.number, host.preset.name)
+        self.log = SessionLog(host.store, self.number, host.preset.name, host.policy.screens)
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
@@ -109,25 +109,7 @@ class Session:
 
     async def answer_open_call(self, call_id: str) -> bool:
         """Give the call its result, if it has none and nobody is working on it. False if somebody is."""
-        row, pipeline, owners = self.log.call(call_id), self.host.pipeline, self.host.store.owners
-        if row is None or row["result"]:
-            return True
-        is_mine = row["owner"] == owners.mine
-        if call_id in pipeline.in_flight or (not is_mine and owners.is_alive(row["owner"])):
-            return False
-        call = self.logged_call(call_id)
-        await pipeline.conclude(call, pipeline.screened(call, self._answer(call)), may_raise=True)
-        return True
-
-    async def _answer(self, call: Call) -> Result:
-        answer: Result | None = await self.host.hooks["hostbus_answer_call"].first(call=call)
-        if answer is None:
-            raise ToolError(
-                "INTERRUPTED",
-                f"The host stopped while {call.tool} was running. It may or may not have taken effect, "
-                "and it was not run again. Check before you repeat it.",
-            )
-        return answer
+        return await self.host.pipeline.answer_open_call(self, call_id)
 
     def logged_call(self, call_id: str) -> Call:
         """Rebuild a call of this session, with its parents, from the log."""

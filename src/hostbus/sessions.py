@@ -52,7 +52,7 @@ def require_session(store: Store, session_id: str) -> sqlite3.Row:
     raise ConfigError(f"There is no session {session_id!r}. `hostbus sessions` lists them.")
 
 
-def has_open_work(db: sqlite3.Connection, number: int) -> bool:
+def _has_open_work(db: sqlite3.Connection, number: int) -> bool:
     """Whether a call has no result yet, or a turn no answer."""
     if db.execute(
         "SELECT 1 FROM calls INDEXED BY open_calls WHERE session = ? AND finished IS NULL", (number,)
@@ -62,7 +62,7 @@ def has_open_work(db: sqlite3.Connection, number: int) -> bool:
     return last is not None and (last["kind"] != "reply" or bool(loads(last["data"])["uses"]))
 
 
-def is_in_use(db: sqlite3.Connection, number: int) -> str | None:
+def _live_owner(db: sqlite3.Connection, number: int) -> str | None:
     """A live owner that drives the session's turn or has a call open in it."""
     row = db.execute(
         """SELECT owner FROM (
@@ -77,7 +77,11 @@ def is_in_use(db: sqlite3.Connection, number: int) -> str | None:
 def session_summary(store: Store, row: sqlite3.Row) -> dict[str, Any]:
     def state(db: sqlite3.Connection) -> str:
         return (
-            "running" if is_in_use(db, row["number"]) else "interrupted" if has_open_work(db, row["number"]) else "idle"
+            "running"
+            if _live_owner(db, row["number"])
+            else "interrupted"
+            if _has_open_work(db, row["number"])
+            else "idle"
         )
 
     about = {"id": row["id"], "state": store.look(state), "preset": row["preset"], "workspace": row["workspace"]}
@@ -115,7 +119,7 @@ async def enter_session(store: Store, session_id: str, preset: str, workspace: P
                 f"Use that preset, or another session."
             )
         # Unfinished work was asked for in the old folder, and must not land in another.
-        new_folder = row["workspace"] if row["shared"] or has_open_work(db, number) else folder
+        new_folder = row["workspace"] if row["shared"] or _has_open_work(db, number) else folder
         sql = "UPDATE sessions SET preset = ?, workspace = ? WHERE number = ? RETURNING *"
         return db.execute(sql, (preset, new_folder, number)).fetchall()[0]  # type: ignore[no-any-return]
 
@@ -159,7 +163,7 @@ async def delete_session(store: Store, session_id: str) -> None:
     number = require_session(store, session_id)["number"]
 
     def delete(db: sqlite3.Connection) -> None:
-        if owner := is_in_use(db, number):
+        if owner := _live_owner(db, number):
             raise HostbusError("SESSION_BUSY", f"{session_id} is in use by {process_of(owner)}. Stop that first.")
         try:
             db.execute("DELETE FROM sessions WHERE number = ?", (number,))
