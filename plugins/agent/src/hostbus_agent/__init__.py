@@ -1,14 +1,10 @@
 """The default agent loop. Another plugin can replace it."""
 
-from typing import TYPE_CHECKING
-
 from hostbus import ModelChoice, Session, hookimpl
+lazy from hostbus import Answer
 
 lazy from .allowance import Allowance, ask
 lazy from .loop import cancel_unstarted, take_turn
-
-if TYPE_CHECKING:  # pluggy reads annotations, and a call with no model should load nothing for one.
-    from hostbus import Answer
 
 __all__ = ["Agent", "ask", "cancel_unstarted"]
 
