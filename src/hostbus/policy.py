@@ -112,14 +112,16 @@ class Policy:
         raise ToolError("DENIED", f"This call needs approval ({reason}), and no plugin of this preset can ask for it.")
 
     def has_screens_beyond(self, already: str) -> bool:
-        return bool(self._after) and already != self.screens
+        """Whether a result that the plugins in *already* have seen has another policy to pass."""
+        return already != self.screens and bool(self._beyond(already))
+
+    def _beyond(self, already: str) -> list[Hook]:
+        seen = already.split("\n")
+        return [hook for hook in self._after if hook.plugin not in seen]
 
     async def screen(self, call: Call, result: Result, already: str = "") -> Result:
         """Return *result* as the post-execute hooks leave it. A stored one skips those that *already* saw it."""
-        if not self._after:
-            return result
-        hooks = [hook for hook in self._after if hook.plugin not in already.split("\n")]
-        if not hooks:
+        if not (hooks := self._after and self._beyond(already)):
             return result
         asking = _Round(self._timeout)
         try:

@@ -337,6 +337,20 @@ async def test_the_preset_of_a_schedule_is_protected_from_other_sessions(world, 
     assert (tmp_path / "own.yaml").read_text().startswith("extends")
 
 
+async def test_a_later_policy_for_one_tool_holds_for_a_job_tool_that_repeats_its_result(world, open_session):
+    async def post_execute(call):
+        return hostbus.Result("[redacted]") if call.tool == "bash" else None
+
+    await (await open_session(world.preset, session="asker")).call("bash", {"command": "echo $((6*7))x"}, key="r")
+    await world.add(tool="job_wait", arguments={"job_id": "r"})
+    await world.after(60, await world.scheduler())
+    session = await open_session(world.preset, plugins=[plugin(post_execute=post_execute)], session="asker")
+
+    shown = str((await session.call("schedules", {"action": "show", "name": "n"})).value)
+
+    assert ("42x" in world.firings("report")[0], "42x" in shown, "RESULT_WITHHELD" in shown) == (True, False, True)
+
+
 async def test_a_policy_that_is_switched_on_later_sees_stored_results(world, open_session, tmp_path):
     async def post_execute(call, result):
         return hostbus.Result("[redacted]") if call.tool in ("bash", "workflow") else None

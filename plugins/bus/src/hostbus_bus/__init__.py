@@ -6,13 +6,12 @@ from .events import Event
 from .handlers import Handler, HandlerError, OutcomeUnknown, Output, Step, handler
 from .plugin import BusPlugin
 from .records import Record
-from .screen import RELAYS, Screen
+from .screen import Screen, rescreened
 from .submission import Submission, submit
 lazy from .ledger import OUTCOMES, STATES, Ledger
 
 __all__ = [
     "OUTCOMES",
-    "RELAYS",
     "STATES",
     "BlockingContext",
     "Bus",
@@ -29,5 +28,6 @@ __all__ = [
     "Step",
     "Submission",
     "handler",
+    "rescreened",
     "submit",
 ]

@@ -10,8 +10,21 @@ from .protocol import TOOL_NAME, work_of
 from .records import Record
 
 # These repeat a job's output, which a policy for that job's tool would not recognise under their names.
-RELAYS = (TOOL_NAME, "job_wait", "job_output", "job_kill")
+_RELAYS = (TOOL_NAME, "job_wait", "job_output", "job_kill")
 _PAST_THE_END = 2**53
+
+
+async def rescreened(session: Session, call_id: str | None, result: Result | None = None) -> Result | None:
+    """A logged result, or *result* in its place, after the policies that it has not passed. `None` if there are none."""
+    policy = session.host.policy
+    logged = session.log.call(call_id) if call_id and policy.screens else None
+    if not (logged and policy.has_screens_beyond(logged["screened_by"])):
+        return None
+    if not (result := result or session.log.result(logged["id"])):
+        return None
+    if logged["tool"] in _RELAYS:
+        return Result.failure("RESULT_WITHHELD", "A policy was switched on after this was stored. Read the job itself.")
+    return await policy.screen(session.logged_call(logged["id"]), result, logged["screened_by"])
 
 
 @attrs.frozen

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from hostbus import Call, ConfigError, Host, HostbusError, Result, Session, iso_time, open_host
-from hostbus_bus import RELAYS
+from hostbus_bus import rescreened
 
 from .entries import TOOL_NAME, Entry, call_text, message_text, result_text, stored_result
 
@@ -101,15 +101,12 @@ def _entry(row: sqlite3.Row, entry_id: int, text: str) -> Entry:
 
 
 async def _screened(readers: Sequence[Session], row: sqlite3.Row, text: str) -> str:
-    seen_by = row["screened_by"] or ""
-    if newer := [each for each in readers if set(each.host.policy.screens.split("\n")) - set(seen_by.split("\n"))]:
+    if newer := [each for each in readers if each.host.policy.has_screens_beyond(row["screened_by"] or "")]:
         if row["kind"] == "summary":
             return _UNSEEN
-        if row["tool"] in RELAYS:
-            text = call_text(row, Result(_UNSEEN))
-        elif result := stored_result(row):
+        if result := stored_result(row):
             for each in newer:
-                result = await each.host.policy.screen(each.logged_call(row["call_id"]), result, seen_by)
+                result = await rescreened(each, row["call_id"], result) or result
             text = call_text(row, result)
     # Whole, as a result of our own tool: cut to a snippet or a page, a secret might no longer be recognised.
     for each in readers:

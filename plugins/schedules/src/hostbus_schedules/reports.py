@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostbus import Result, Session, excerpt
-lazy from hostbus_workflows import rescreened
+from hostbus_bus import rescreened
 
 _REPORT_BYTES = 4000
 

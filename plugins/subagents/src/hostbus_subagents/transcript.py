@@ -4,7 +4,7 @@ from typing import Any
 
 from hostbus import Answer, Session, Store, excerpt, iso_time, require_session
 from hostbus.strict_json import loads
-from hostbus_bus import RELAYS
+from hostbus_bus import rescreened
 
 from . import reports
 from .records import Agent, Job
@@ -45,14 +45,9 @@ async def page(parent: Session, agent: Agent, offset: int | None) -> dict[str, A
 
 async def _output(child: Session, position: int, data: dict[str, Any]) -> str:
     """A call's result, as policies that were switched on after it leave it."""
-    policy = child.host.policy
-    if policy.screens:
+    if child.host.policy.screens:
         for (call_id,) in child.host.store.read(_CALL_OF_OUTPUT, child.number, position, data["label"]):
-            logged, result = child.log.call(call_id), child.log.result(call_id)
-            if logged and result and not set(policy.screens.splitlines()) <= set(logged["screened_by"].splitlines()):
-                if logged["tool"] in RELAYS:
-                    return "[Withheld: this was stored before a post-execute policy was switched on.]"
-                result = await policy.screen(child.logged_call(call_id), result, logged["screened_by"])
+            if result := await rescreened(child, call_id):
                 return excerpt(result, call_id, can_read_on=False)
     return str(data["text"])
 

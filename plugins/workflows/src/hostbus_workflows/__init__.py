@@ -2,7 +2,7 @@
 
 from .plugin import Workflows
 lazy from .definition import check_arguments, inherits_model, load, read_source
-lazy from .verdicts import rescreened, state_of
+lazy from .verdicts import state_of
 
 __all__ = [
     "Workflows",
@@ -10,6 +10,5 @@ __all__ = [
     "inherits_model",
     "load",
     "read_source",
-    "rescreened",
     "state_of",
 ]

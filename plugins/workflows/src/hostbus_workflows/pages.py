@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hostbus_bus import rescreened
 from hostbus_web import (
     Badge,
     Block,
@@ -22,7 +23,6 @@ from hostbus_web import (
 
 from . import records
 from .showing import outcome, took
-from .verdicts import rescreened
 
 _SHOWN_RUNS = 100
 

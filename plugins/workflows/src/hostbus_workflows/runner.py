@@ -7,13 +7,13 @@ from typing import Any
 
 from hostbus import MAX_RESULT_BYTES, ConfigError, Postponed, Result, ToolError, excerpt, in_thread
 from hostbus.strict_json import MAX_ARGUMENT_BYTES
-from hostbus_bus import Context, HandlerError, OutcomeUnknown
+from hostbus_bus import Context, HandlerError, OutcomeUnknown, rescreened
 from hostbus_sandbox import boundary_of
 
 from . import records
 from .definition import Workflow, load, read_source
 from .templates import filled
-from .verdicts import rescreened, state_of
+from .verdicts import state_of
 
 _SHOWN_BYTES = 4000  # Of each step that failed.
 

@@ -25,12 +25,3 @@ async def state_of(result: Result, session: Session, key: str) -> State:
         return "unknown" if code == "INTERRUPTED" else "failed"
     # An error that is not the request's own is a refusal to take up work that had already been admitted.
     return "failed" if request.state != "unknown" and request.error == code else "unknown"
-
-
-async def rescreened(session: Session, call_id: str | None) -> Result | None:
-    """A logged result as the policies that were switched on after it leave it. `None` if there are no such."""
-    policy = session.host.policy
-    logged = session.log.call(call_id) if call_id and policy.screens else None
-    if logged and policy.has_screens_beyond(logged["screened_by"]) and (result := session.log.result(logged["id"])):
-        return await policy.screen(session.logged_call(logged["id"]), result, logged["screened_by"])
-    return None

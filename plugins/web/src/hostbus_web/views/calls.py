@@ -7,7 +7,7 @@ from sqlite3 import Row
 
 from hostbus import ConfigError, HostbusError, Result, Store
 from hostbus.strict_json import loads
-from hostbus_bus import RELAYS
+from hostbus_bus import rescreened
 
 from ..blocks import Badge, Block, Code, Facts, Heading, Inline, Link, Moment, Section, Span, Table, Text
 from ..pages import Visit
@@ -66,12 +66,7 @@ async def result_of(visit: Visit, session: Row, call: Row) -> Result:
         opened = await visit.reader(session["id"], call["preset"])
     except HostbusError as error:
         return Result.failure(error.code, error.message)
-    policy = opened.host.policy
-    if set(policy.screens.splitlines()) <= set(call["screened_by"].splitlines()):
-        return result
-    if call["tool"] in RELAYS:
-        return Result.failure("RESULT_WITHHELD", "A policy was added after this was stored. The job's own page has it.")
-    return await policy.screen(opened.logged_call(call["id"]), result, call["screened_by"])
+    return await rescreened(opened, call["id"], result) or result
 
 
 def listing(visit: Visit, session: Row) -> list[Block]:
