@@ -61,6 +61,14 @@ def hostbus_approve(call: Call, reason: str) -> Literal[True] | Deny | None:
     """
 
 
+@hookspec
+def hostbus_withdraw(session: Session, call: Call | None) -> None:
+    """Forget any request to approve *call*, or with `None` all those of *session*, and answers that no call has used.
+
+    Whoever stops work that may have waited for approval fires it. Do not block: they are being cancelled.
+    """
+
+
 @hookspec(firstresult=True)
 def hostbus_preview(call: Call) -> str | None:
     """Show a person what a call of your tool would do, such as its command or its diff. Change nothing."""

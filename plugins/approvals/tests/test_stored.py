@@ -6,6 +6,7 @@ import re
 import pytest
 
 from hostbus import ConfigError, Deny, Postponed, open_host, tool
+from hostbus.testing import eventually
 from hostbus_approvals import decide, read_answer, waiting
 from hostbus_bus import Context, handler
 from hostbus_script import ScriptedModel, use
@@ -194,3 +195,21 @@ def test_only_a_plain_yes_allows():
     assert [read_answer(typed) for typed in ("y", " Yes\r\n")] == [True, True]
     assert [read_answer(typed) for typed in ("yes but not prod", "yy", "okay", "nice")] == [None] * 4
     assert all(isinstance(read_answer(typed), Deny) for typed in ("", "n", "NO", "n y"))
+
+
+async def test_cancelling_a_turn_withdraws_its_requests_and_no_others(start, marks):
+    gates = Gates()
+    preset = {"plugins": PRESET["plugins"] | {"policy": {"default": "allow", "ask": ["mark"]}}}
+    session = await start(gates.plugin, preset=preset)
+    await session.call("mark", {"text": "direct"})
+    direct = await waiting(session.host.store)
+    model = ScriptedModel([[use("mark", {"text": "the model's"}), use("gated", {"name": "slow"})]])
+    turn = asyncio.create_task(session.run("go", model=model))
+    await gates.entered("slow")
+    await eventually(lambda: len(session.host.store.read("SELECT 1 FROM approvals")) == 2)
+    await eventually(lambda: len(session.host.pipeline.in_flight) == 1)
+
+    turn.cancel()
+    await asyncio.wait([turn])
+
+    assert (await waiting(session.host.store), marks) == (direct, [])

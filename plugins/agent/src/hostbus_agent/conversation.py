@@ -88,7 +88,7 @@ class Conversation:
             # No text at all means no arguments, unless the reply was cut off before them.
             arguments = use.arguments if use.arguments.strip() or reply.stop == "length" else "{}"
             uses.append({"call_id": call_id, "label": label, "name": use.name, "arguments": arguments})
-            if not _is_object(arguments):
+            if as_object(arguments) is None:
                 uses[-1]["shown"] = "{}"
         usage = attrs.asdict(reply.usage)
         data = {"text": reply.text, "uses": uses, "native": reply.native, "usage": usage, "stop": reply.stop}
@@ -126,8 +126,9 @@ class Conversation:
                 )
 
 
-def _is_object(arguments: str) -> bool:
+def as_object(arguments: str) -> Mapping[str, Any] | None:
+    """*arguments* frozen, or `None` if they are not a JSON object."""
     try:
-        return isinstance(freeze(parse(arguments)), frozendict)
+        return frozen if isinstance(frozen := freeze(parse(arguments)), frozendict) else None
     except ToolError:
-        return False
+        return None

@@ -31,7 +31,7 @@ from hostbus import (
 )
 
 from .allowance import Allowance, usage_of
-from .conversation import Conversation, Wanted, wire_name
+from .conversation import Conversation, Wanted, as_object, wire_name
 
 _OVERFLOW_TRIES = 2
 
@@ -175,9 +175,8 @@ class _Turn:
         return results
 
     async def _call(self, wanted: Wanted) -> Result:
-        name = tool.name if (tool := self._tools.get(wanted.name)) else wanted.name
         return await self._host.pipeline.call(
-            self._session, name, JsonText(wanted.arguments), model_call_id=wanted.call_id
+            self._session, _real_name(self._tools, wanted), JsonText(wanted.arguments), model_call_id=wanted.call_id
         )
 
 
@@ -188,10 +187,20 @@ async def cancel_unstarted(session: Session) -> None:
 
 async def _cancel(session: Session, wanted: list[Wanted]) -> None:
     """Or `resume` would run what the user has just stopped."""
-    log = session.log
+    log, tools = session.log, _by_wire_name(list(session.host.tools))
+    calls = [
+        Call(each.call_id, _real_name(tools, each), as_object(each.arguments) or frozendict(), session, from_model=True)
+        for each in wanted
+        if log.call(each.call_id) is None
+    ]
+    for call in calls:
+        await session.host.hooks["hostbus_withdraw"].all(session=session, call=call)
     result = Result.failure("CANCELLED", "The call was cancelled before it started.")
-    calls = [Call(each.call_id, each.name, frozendict(), session, from_model=True) for each in wanted]
-    await asyncio.gather(*(log.close_call(call, result) for call in calls if log.call(call.id) is None))
+    await asyncio.gather(*(log.close_call(call, result) for call in calls))
+
+
+def _real_name(tools: dict[str, Tool], wanted: Wanted) -> str:
+    return tool.name if (tool := tools.get(wanted.name)) else wanted.name
 
 
 def _by_wire_name(tools: list[Tool]) -> dict[str, Tool]:

@@ -1,6 +1,6 @@
 """The hooks that approvals adds."""
 
-from hostbus import Call, Session, hookspec
+from hostbus import hookspec
 
 from .questions import Answer, Question
 
@@ -11,13 +11,4 @@ def hostbus_ask_person(question: Question) -> Answer | None:
 
     Return `None` if nobody can answer now: the request is then stored for `hostbus approve`. It fires only when no
     stored answer fits, may fire for several calls at once, and is cancelled with the call and at shutdown.
-    """
-
-
-@hookspec
-def hostbus_withdraw(session: Session, call: Call | None) -> None:
-    """Forget the request for *call*, or with `None` all those of *session*, with any answer that no call has used.
-
-    A plugin fires it when it stops work that may have waited for approval. The same call asks anew.
-    Do not block: the caller is being cancelled, and may be interrupted at any wait.
     """

@@ -54,8 +54,7 @@ async def _halt(child: Session, turn: asyncio.Task[Answer] | None = None) -> boo
     if child.host.store.read("SELECT 1 FROM sessions WHERE number = ? AND is_alive(driver)", child.number):
         return False  # Someone runs it directly, as `hostbus resume` does.
     await cancel_unstarted(child)
-    if approvals := child.host.hooks.get("hostbus_withdraw"):
-        await approvals.all(session=child, call=None)
+    await child.host.hooks["hostbus_withdraw"].all(session=child, call=None)
     return all(await asyncio.gather(*(stop_job(child, job_id) for job_id in jobs | unfinished())))
 
 

@@ -29,8 +29,8 @@ async def _withdraw_requests(ctx: Context) -> None:
     """A step that has no logged call is a job, which the bus cancels."""
     session = ctx.origin.session
     for step in records.steps_in_state(session, ctx.request_id, "waiting"):
-        if step["call_id"] and (approvals := session.host.hooks.get("hostbus_withdraw")):
-            await approvals.all(session=session, call=session.logged_call(step["call_id"]))
+        if step["call_id"]:
+            await session.host.hooks["hostbus_withdraw"].all(session=session, call=session.logged_call(step["call_id"]))
 
 
 async def run(ctx: Context, file_path: str | None, source: str | None, given: Mapping[str, Any]) -> Any:
