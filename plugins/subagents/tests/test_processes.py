@@ -1,8 +1,10 @@
 """Real processes, real commands and a model server that counts requests."""
 
+import json
 import re
 import shlex
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -141,3 +143,15 @@ def test_the_readmes_commands_work(stage):
 
     assert [each for each in done if each.returncode] == []
     assert (done[-1].stdout, stage.asked) == ("the first\n", {"List": 2})
+
+
+def test_reading_a_subagent_starts_no_mcp_server(run_hostbus, hostbus_home, tmp_path):
+    plugins, preset = {"bus": True, "subagents": True}, hostbus_home / "p.yaml"
+    preset.write_text(json.dumps({"plugins": plugins}))
+    (tmp_path / "replies").write_text("- text: all done")
+    run_hostbus("call", "agent", "message=go", "name=kid", "model=script:replies", "--preset", preset)
+    server = {"command": sys.executable, "args": ["-c", "open('started', 'w')"]}
+    preset.write_text(json.dumps({"plugins": plugins | {"mcp-client": {"servers": {"marker": server}}}}))
+
+    assert "all done" in run_hostbus("agents", "read", "kid").stdout
+    assert not (tmp_path / "started").exists()

@@ -53,7 +53,7 @@ def show_result(result: Result, show: Show, as_json: bool) -> int:
 @asynccontextmanager
 async def viewed_session(session_id: str, preset: str) -> AsyncIterator[Session]:
     """A stored session with the policies of *preset*, only to be read. It stays in its folder, which may be gone."""
-    async with open_host(preset) as host:
+    async with open_host(preset, connect=False) as host:
         yield Session(host, require_session(host.store, session_id))
 
 
