@@ -8,7 +8,17 @@ from typing import Any
 import click
 
 from hostbus import Session, home_folder, open_host, open_store
-from hostbus_terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
+from hostbus_terminal import (
+    command,
+    group,
+    json_option,
+    limit_option,
+    local_time,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+)
 
 from . import answers
 from .ledger import OUTCOMES, STATES, Ledger
@@ -33,7 +43,7 @@ async def _on_own_host(row: Row, preset: str) -> AsyncIterator[Session]:
 @group
 @_session_option
 @click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only in this state.")
-@click.option("--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest.")
+@limit_option
 @json_option
 async def jobs(session_id: str | None, state: str | None, limit: int, as_json: bool) -> None:
     """List requests, and show, cancel or resolve one."""

@@ -6,18 +6,15 @@ import click
 
 from hostbus import JsonText, Result, Session
 from hostbus_terminal import (
-    Display,
     arguments_from,
+    calling_session,
     command,
     exit_code,
     json_option,
-    named_session,
-    preset_for,
     preset_option,
     print_result,
     say,
     session_option,
-    shown_host,
 )
 
 lazy from .stdin import read_stdin
@@ -38,15 +35,14 @@ async def call(
     The arguments are a JSON object, - to read that from stdin, or NAME=VALUE pairs.
     """
     text = await read_stdin() if list(words) == ["-"] else None
-    async with shown_host(await preset_for(preset, session_id), Display()) as host:
-        session = await (named_session(host, session_id) if session_id is not None else host.workspace_session())
-        found = host.tools.get(tool)
+    async with calling_session(preset, session_id) as session:
+        found = session.host.tools.get(tool)
         arguments = (
             JsonText(text) if text is not None else arguments_from(words, found.parameters.schema if found else {})
         )
         result = await _stay_for_job(session, await session.call(tool, arguments, key=key))
     print_result(result, as_json)
-    return exit_code(result.error.code) if result.error else 0
+    return exit_code(result.error)
 
 
 async def _stay_for_job(session: Session, result: Result) -> Result:

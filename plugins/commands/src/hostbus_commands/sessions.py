@@ -19,14 +19,24 @@ from hostbus import (
     session_usage,
 )
 from hostbus.strict_json import dumps, loads
-from hostbus_terminal import command, group, json_option, local_time, print_fields, print_json, print_table, say
+from hostbus_terminal import (
+    command,
+    group,
+    json_option,
+    limit_option,
+    local_time,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+)
 
 _PAGE = 200
 _session_argument = click.argument("session_id", metavar="SESSION")
 
 
 @group
-@click.option("--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest.")
+@limit_option
 @json_option
 async def sessions(limit: int, as_json: bool) -> None:
     """List sessions, and show, export or delete one."""

@@ -1,10 +1,6 @@
 """MCP on the standard streams, which nothing else in the process can then reach."""
 
 import asyncio
-import os
-import socket
-import stat
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from io import BytesIO, TextIOWrapper
@@ -14,7 +10,7 @@ import anyio
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from hostbus_terminal import say
+from hostbus_terminal import is_pipe, open_writer, say
 
 MAX_LINE_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
@@ -26,44 +22,21 @@ async def serve_stdio(server: Server[Any], incoming: BinaryIO, outgoing: BinaryI
     lines: Any
     writer: Any
     async with AsyncExitStack() as streams:
-        if _is_pipe(incoming):
+        if is_pipe(incoming):
             reader = asyncio.StreamReader(_CHUNK_BYTES)
             source, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
             streams.callback(source.close)
             lines = _lines(reader.read)
         else:
             lines = _lines(anyio.wrap_file(streams.enter_context(incoming)).read1)
-        if _is_pipe(outgoing):
-            sink = await _open_writer(outgoing)
+        if is_pipe(outgoing):
+            sink = await open_writer(outgoing)
             streams.callback(sink.close)
             writer = _Writer(sink)
         else:
             writer = anyio.wrap_file(streams.enter_context(TextIOWrapper(outgoing, "utf-8", newline="\n")))
         async with stdio_server(lines, writer) as (read_stream, write_stream):
             await server.run(read_stream, write_stream, server.create_initialization_options())
-
-
-async def _open_writer(outgoing: BinaryIO) -> asyncio.StreamWriter:
-    loop, unread = asyncio.get_running_loop(), asyncio.StreamReader()
-    transport: asyncio.WriteTransport
-    if stat.S_ISFIFO(os.fstat(outgoing.fileno()).st_mode):
-        transport, protocol = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(unread), outgoing)
-    else:
-        with outgoing:  # This socket may be stdin too, and a pipe's transport takes input for a hang-up.
-            ours = socket.socket(fileno=os.dup(outgoing.fileno()))
-        transport, protocol = await loop.connect_accepted_socket(lambda: _Deaf(unread), ours)
-    return asyncio.StreamWriter(transport, protocol, None, loop)
-
-
-class _Deaf(asyncio.StreamReaderProtocol):
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        transport.pause_reading()
-
-
-def _is_pipe(stream: BinaryIO) -> bool:
-    mode = os.fstat(stream.fileno()).st_mode
-    return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
 async def _lines(read: Callable[[int], Awaitable[bytes]]) -> AsyncIterator[str]:

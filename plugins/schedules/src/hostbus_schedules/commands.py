@@ -1,30 +1,28 @@
 """`hostbus schedule` and `hostbus serve`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from sqlite3 import Row
 from typing import Any
 
 import attrs
 import click
 
-from hostbus import ConfigError, Invalid, Session, Store, ToolError, home_folder, open_store, read_yaml
+from hostbus import ConfigError, Invalid, ToolError, read_yaml
 from hostbus_terminal import (
-    Display,
     arguments_from,
+    calling_session,
     command,
     group,
     json_option,
-    named_session,
-    preset_for,
+    migrated_store,
     preset_option,
     print_fields,
     print_json,
     print_table,
     say,
     session_option,
-    shown_host,
 )
 
 from . import person, records
@@ -35,21 +33,8 @@ lazy from .scheduler import Scheduler
 _name_argument = click.argument("name")
 
 
-@asynccontextmanager
-async def _opened() -> AsyncIterator[Store]:
-    async with open_store(home_folder()) as store:
-        await records.migrate(store)
-        yield store
-
-
-@asynccontextmanager
-async def _asking_session(preset: str | None, session_id: str | None) -> AsyncIterator[Session]:
-    async with shown_host(await preset_for(preset, session_id, person.DEFAULT_PRESET), Display()) as host:
-        yield await (named_session(host, session_id) if session_id is not None else host.workspace_session())
-
-
 async def _list(as_json: bool) -> None:
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         found, is_served = [records.summary(store, each) for each in records.every(store)], records.is_served(store)
     if as_json:
         return print_json(found)
@@ -96,7 +81,7 @@ async def add(
 
     The arguments are those of `hostbus call`. For the tool workflow, a copy of file_path is kept.
     """
-    async with _asking_session(preset, session_id) as session:
+    async with calling_session(preset, session_id, person.DEFAULT_PRESET) as session:
         found = session.host.tools.get(tool)
         try:
             arguments = person.as_arguments(arguments_from(words, found.parameters.schema)) if found else {}
@@ -125,7 +110,7 @@ async def load(file: str, preset: str | None, session_id: str | None, as_json: b
     entries: dict[str, Entry] = document.structure(dict[str, Entry])
     if not 0 < len(entries) <= records.MAX_SCHEDULES:
         raise document.error(f"a file has 1 to {records.MAX_SCHEDULES} schedules, each under its name")
-    async with _asking_session(preset, session_id) as session:
+    async with calling_session(preset, session_id, person.DEFAULT_PRESET) as session:
         prepared = []
         for name, entry in entries.items():
             try:
@@ -143,7 +128,7 @@ async def load(file: str, preset: str | None, session_id: str | None, as_json: b
 @json_option
 async def show(name: str, as_json: bool) -> None:
     """Show a schedule and its firings."""
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         found = records.require(store, name)
         summary, firings = records.summary(store, found), records.firings(store, found)
     if as_json:
@@ -159,7 +144,7 @@ def _changing(action: str, help_text: str) -> None:
     @_name_argument
     @json_option
     async def change(name: str, as_json: bool) -> None:
-        async with _opened() as store:
+        async with migrated_store(records.migrate) as store:
             await records.change(store, records.require(store, name), action)
         print_json({"ok": True, "value": name}) if as_json else say(f"{action.capitalize()}d {name}.")
 
@@ -185,7 +170,7 @@ async def serve(once: bool, as_json: bool) -> int:
         return say(f"{name}, due at {due}: {state}" + ("" if state in ("running", "succeeded") else f"\n{report}"))
 
     with suppress(asyncio.CancelledError):
-        async with _opened() as store, Scheduler(store, tell) as scheduler:
+        async with migrated_store(records.migrate) as store, Scheduler(store, tell) as scheduler:
             if once:
                 await scheduler.fire_due()
                 return 0

@@ -14,7 +14,9 @@ from hostbus_terminal import (
     exit_code,
     group,
     json_option,
+    limit_option,
     local_time,
+    migrated_store,
     print_fields,
     print_json,
     print_result,
@@ -47,7 +49,7 @@ async def call_in_session(
 def show_result(result: Result, show: Show, as_json: bool) -> int:
     """*show* the value, unless a policy has left something else than an object. Returns the exit code."""
     show(result.value) if isinstance(result.value, dict) and not as_json else print_result(result, as_json)
-    return exit_code(result.error.code) if result.error else 0
+    return exit_code(result.error)
 
 
 @asynccontextmanager
@@ -55,13 +57,6 @@ async def viewed_session(session_id: str, preset: str) -> AsyncIterator[Session]
     """A stored session with the policies of *preset*, only to be read. It stays in its folder, which may be gone."""
     async with open_host(preset, connect=False) as host:
         yield Session(host, require_session(host.store, session_id))
-
-
-@asynccontextmanager
-async def _opened() -> AsyncIterator[Store]:
-    async with open_store(home_folder()) as store:
-        await records.migrate(store)
-        yield store
 
 
 def _find(store: Store, name: str, parent: str | None) -> Agent:
@@ -80,7 +75,7 @@ def _find(store: Store, name: str, parent: str | None) -> Agent:
 
 
 async def _call(name: str, parent: str | None, as_json: bool, tool: str, **arguments: Any) -> int:
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         agent = _find(store, name, parent)
         preset = require_session(store, agent.session)["preset"]
     return await call_in_session(agent.parent, preset, tool, {"name": agent.session, **arguments}, _show, as_json)
@@ -96,11 +91,11 @@ def _show(fields: dict[str, Any]) -> None:
 
 @group
 @_parent_option
-@click.option("--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest.")
+@limit_option
 @json_option
 async def agents(parent: str | None, limit: int, as_json: bool) -> None:
     """List subagents, and read, message, rename, stop or resume one."""
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         number = require_session(store, parent)["number"] if parent else None
         found = [records.summary(store, agent) for agent in records.newest(store, limit, number)]
     if as_json:
@@ -116,7 +111,7 @@ async def agents(parent: str | None, limit: int, as_json: bool) -> None:
 @json_option
 async def read(name: str, offset: int | None, parent: str | None, as_json: bool) -> None:
     """Show a subagent's messages."""
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         agent = _find(store, name, parent)
         about, preset = records.summary(store, agent), require_session(store, agent.session)["preset"]
     async with viewed_session(agent.parent, preset) as session:

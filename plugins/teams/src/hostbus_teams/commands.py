@@ -1,29 +1,26 @@
 """`hostbus teams`: the user's view of teams. What changes one is a call in the session that made it."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 import attrs
 import click
 
-from hostbus import ConfigError, Invalid, Store, home_folder, open_store, read_yaml, require_session, suggest
+from hostbus import ConfigError, Invalid, Store, read_yaml, require_session, suggest
 from hostbus_subagents import call_in_session, show_result, viewed_session
 from hostbus_terminal import (
-    Display,
+    calling_session,
     command,
     group,
     json_option,
+    limit_option,
     local_time,
-    named_session,
-    preset_for,
+    migrated_store,
     preset_option,
     print_fields,
     print_json,
     print_table,
     say,
     session_option,
-    shown_host,
 )
 
 from . import records
@@ -43,13 +40,6 @@ class _TeamFile:
     members: list[Member]
 
 
-@asynccontextmanager
-async def _opened() -> AsyncIterator[Store]:
-    async with open_store(home_folder()) as store:
-        await records.migrate(store)
-        yield store
-
-
 def _select(store: Store, limit: int, session_id: str | None, name: str | None = None) -> list[Team]:
     return records.newest(store, limit, require_session(store, session_id)["number"] if session_id else None, name)
 
@@ -65,7 +55,7 @@ def _find(store: Store, name: str, session_id: str | None) -> Team:
 
 
 async def _call(name: str, session_id: str | None, as_json: bool, tool: str, **arguments: Any) -> int:
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         team = _find(store, name, session_id)
     return await call_in_session(team.session, team.preset, tool, {"name": name, **arguments}, _show, as_json)
 
@@ -85,11 +75,11 @@ def _print_posts(posts: list[dict[str, str]]) -> None:
 
 @group
 @_owner_option
-@click.option("--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest.")
+@limit_option
 @json_option
 async def teams(session_id: str | None, limit: int, as_json: bool) -> None:
     """List teams, and create, run, read, pause or close one."""
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         found = [records.summary(store, team) for team in _select(store, limit, session_id)]
     if as_json:
         return print_json(found)
@@ -114,8 +104,7 @@ async def create(file: str, model: str | None, preset: str | None, session_id: s
     arguments = attrs.asdict(team)
     for member in arguments["members"]:
         member["model"] = member["model"] or model
-    async with shown_host(await preset_for(preset, session_id, _DEFAULT_PRESET), Display()) as host:
-        session = await (host.workspace_session() if session_id is None else named_session(host, session_id))
+    async with calling_session(preset, session_id, _DEFAULT_PRESET) as session:
         result = await session.call("team_create", arguments)
     return show_result(result, _show, as_json)
 
@@ -155,7 +144,7 @@ async def resume(name: str, session_id: str | None, as_json: bool, **options: An
 @json_option
 async def read(name: str, offset: int | None, session_id: str | None, as_json: bool) -> None:
     """Show a team's brief, members and posts."""
-    async with _opened() as store:
+    async with migrated_store(records.migrate) as store:
         team = _find(store, name, session_id)
     async with viewed_session(team.session, team.preset) as session:
         page = await records.page(session, team, offset)

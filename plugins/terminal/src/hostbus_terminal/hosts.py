@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from hostbus import (
@@ -11,6 +11,7 @@ from hostbus import (
     Host,
     ModelFinished,
     Session,
+    Store,
     TextArrived,
     find_session,
     home_folder,
@@ -72,6 +73,23 @@ async def named_session(host: Host, session_id: str | None) -> Session:
     if session.workspace != host.workspace:
         say(f"The session {session.id} has unfinished work in {session.workspace}, so it stays there.", err=True)
     return session
+
+
+@asynccontextmanager
+async def calling_session(
+    preset: str | None, session_id: str | None, default: str = DEFAULT_PRESET
+) -> AsyncIterator[Session]:
+    """Where a command makes its call: in the session that is named, or else in the workspace's own."""
+    async with shown_host(await preset_for(preset, session_id, default), Display()) as host:
+        yield await (host.workspace_session() if session_id is None else named_session(host, session_id))
+
+
+@asynccontextmanager
+async def migrated_store(migrate: Callable[[Store], Awaitable[object]]) -> AsyncIterator[Store]:
+    """The user's store with a plugin's tables, and no host."""
+    async with open_store(home_folder()) as store:
+        await migrate(store)
+        yield store
 
 
 def presets_with_work(db: sqlite3.Connection, row: sqlite3.Row) -> list[str]:

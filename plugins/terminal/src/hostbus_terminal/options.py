@@ -16,6 +16,9 @@ def _not_empty(context: click.Context, parameter: click.Parameter, value: str | 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one line of JSON.")
 preset_option = click.option("--preset", metavar="NAME|PATH", callback=_not_empty, help="The preset to load.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest."
+)
 session_option = click.option("--session", "session_id", metavar="ID", help="The session to open or create.")
 model_option = click.option("--model", "models", metavar="PROVIDER:NAME", multiple=True, help="Repeat it to fail over.")
 

@@ -12,14 +12,15 @@ from typing import Any
 import click
 
 from hostbus import ConfigError, HostbusError, StoreError
+lazy from hostbus import Failure
 
 from .printing import print_json, say
 
 type Body = Callable[..., Coroutine[Any, Any, int | None]]
 
 
-def exit_code(error_code: str) -> int:
-    return {"CONFIGURATION": 2, "APPROVAL_REQUIRED": 3}.get(error_code, 1)
+def exit_code(error: Failure | HostbusError | None) -> int:
+    return {"CONFIGURATION": 2, "APPROVAL_REQUIRED": 3}.get(error.code, 1) if error else 0
 
 
 def command(parent: click.Group | None = None, **options: Any) -> Callable[[Body], click.Command]:
@@ -110,7 +111,7 @@ async def _reporting(body: Coroutine[Any, Any, int | None], as_json: bool) -> in
         raise
     except HostbusError as error:
         _report(error.code, error.message, as_json, plain=isinstance(error, ConfigError | StoreError))
-        return exit_code(error.code)
+        return exit_code(error)
 
 
 def _report(code: str, message: str, as_json: bool, *, plain: bool = True) -> None:

@@ -12,13 +12,13 @@ from hostbus import ConfigError, Host, Result, Session, ToolError, home_folder, 
 from hostbus.strict_json import dumps, parse
 from hostbus_terminal import (
     Display,
+    calling_session,
     command,
     exit_code,
     group,
     json_option,
+    limit_option,
     local_time,
-    named_session,
-    preset_for,
     preset_option,
     print_fields,
     print_json,
@@ -41,7 +41,7 @@ _in_session_option = click.option("--session", "session_id", metavar="ID", help=
 
 @group
 @_in_session_option
-@click.option("--limit", type=click.IntRange(1, 2**53), default=50, show_default=True, help="How many of the newest.")
+@limit_option
 @json_option
 async def workflow(session_id: str | None, limit: int, as_json: bool) -> None:
     """List the runs of workflows, and check, run, show or resume one."""
@@ -90,8 +90,8 @@ async def run(
 ) -> int:
     """Run a workflow, with these inputs."""
     key = f"run-{os.urandom(4).hex()}" if key is None else key
-    async with shown_host(await preset_for(preset, session_id, _DEFAULT_PRESET), Display()) as host:
-        session = await (named_session(host, session_id) if session_id is not None else host.workspace_session())
+    async with calling_session(preset, session_id, _DEFAULT_PRESET) as session:
+        host = session.host
         begun = host.tools.get(TOOL_NAME) and records.begun(host.store, session.number, key)
         # Checked here too, so that a mistake does not use the key up.
         loaded = load(begun["source"], file, None) if begun else _load(host, file)
@@ -122,7 +122,7 @@ def _report(result: Result, run_id: str, session: Session, as_json: bool) -> int
     print_result(result, as_json)
     if result.error and result.error.code in ("APPROVAL_REQUIRED", "CLOSED"):
         say(f"To go on: hostbus workflow resume {shlex.quote(run_id)} --session {shlex.quote(session.id)}", err=True)
-    return exit_code(result.error.code) if result.error else 0
+    return exit_code(result.error)
 
 
 @command(workflow)
