@@ -4,6 +4,7 @@ from .bus import Bus
 from .context import BlockingContext, Context
 from .events import Event
 from .handlers import Handler, HandlerError, OutcomeUnknown, Output, Step, handler
+from .outcomes import CHECK_FIRST
 from .plugin import BusPlugin
 from .records import Record
 from .screen import Screen, rescreened
@@ -11,6 +12,7 @@ from .submission import Submission, submit
 lazy from .ledger import OUTCOMES, STATES, Ledger
 
 __all__ = [
+    "CHECK_FIRST",
     "OUTCOMES",
     "STATES",
     "BlockingContext",

@@ -12,12 +12,12 @@ from typing import Any
 from hostbus import Image, Session
 from hostbus.strict_json import byte_size, dumps, well_formed
 from hostbus_bus import Context
+from hostbus_shell import LARGE_LOG_BYTES
 lazy from hostbus_shell import PAGE_BYTES, Log, Recorder, drop_older_logs, way_on
 
 from .inside.limits import MAX_IMAGE_BYTES
 
 MAX_IMAGES = 8
-_LARGE_LOG_BYTES = 1 << 20
 _MAX_ERROR_CHARACTERS = 300
 _LONG_VALUE = "[Too long for here. It is at the end of the output.]"
 _SIGNATURES = frozendict(png=b"\x89PNG\r\n\x1a\n", jpeg=b"\xff\xd8\xff")
@@ -110,5 +110,5 @@ class Cell:
         with self._open, suppress(OSError):
             if self._recorder:
                 self._recorder.save_tail()
-                if self._recorder.size > _LARGE_LOG_BYTES:
+                if self._recorder.size > LARGE_LOG_BYTES:
                     drop_older_logs(self._folder, log_bytes, has_ended=bool)  # A session runs one cell at a time.

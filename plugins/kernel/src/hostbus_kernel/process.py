@@ -1,12 +1,10 @@
 """One kernel's process, in the sandbox, and its Jupyter client."""
 
 import asyncio
-import inspect
 import json
 import os
 import signal
 import socket
-import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -18,7 +16,7 @@ import zmq.asyncio
 from jupyter_client.asynchronous.client import AsyncKernelClient
 
 from hostbus import Session
-from hostbus_sandbox import Access, Guards, Sandbox, restore
+from hostbus_sandbox import Access, Guards, Sandbox, script_outside
 
 from .bridge import Bridge
 from .inside.limits import MAX_MESSAGE_BYTES
@@ -98,11 +96,11 @@ class KernelProcess:
         # With our own copy of their end still open, this write cannot fail.
         self._resources.callback(os.close, theirs)
         self._resources.callback(os.write, ours, b".")
-        arguments = (_WARDEN, inspect.getfile(restore), json.dumps(self.guards), str(self._output))
+        command, environment = script_outside(_WARDEN)
         warden = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", *arguments),
+            *(*command, json.dumps(self.guards), str(self._output)),
             cwd="/",
-            env=_loader_settings(),
+            env=environment,
             pass_fds=[self._output],
             stdin=theirs,
             stdout=asyncio.subprocess.DEVNULL,
@@ -236,14 +234,6 @@ def _listener(folder: str) -> socket.socket:
         listener.close()
         raise
     return listener
-
-
-def _loader_settings() -> dict[str, str]:
-    """What some builds of Python need to start, and to spell paths as the host does."""
-    settings = {name: os.environ[name] for name in ("LANG", "LC_ALL", "LC_CTYPE") if name in os.environ}
-    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    own = [folder for folder in libraries if Path(folder).is_relative_to(sys.base_prefix)]  # Not the workspace's.
-    return settings | ({"LD_LIBRARY_PATH": os.pathsep.join(own)} if own else {})
 
 
 def _environment(temporary: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ import attrs
 
 from hostbus import Session, ToolError
 from hostbus.strict_json import canonical, loads
-from hostbus_bus import Context, HandlerError, OutcomeUnknown, Output
+from hostbus_bus import CHECK_FIRST, Context, HandlerError, OutcomeUnknown, Output
 
 from .connection import Unreachable
 from .landing import Landing
@@ -21,8 +21,6 @@ from .placement import Placed
 from .pools import Pool
 from .records import Binding
 from .settings import Settings
-
-_CHECK_FIRST = "It may or may not have taken effect, and it was not run again. Check before you repeat it."
 
 
 class Dispatcher:
@@ -128,7 +126,7 @@ class _Request:
                 news = loads((reply or await self._ask("run", self._question())).decode())
             except ToolError as error:
                 where = f"`hostbus jobs show {self._binding.call_id}` on that machine tells what became of it."
-                raise OutcomeUnknown(f"{error.message} {_CHECK_FIRST} {where}", error.code) from error
+                raise OutcomeUnknown(f"{error.message} {CHECK_FIRST} {where}", error.code) from error
             if "state" in news:
                 ending: Ending = news
                 return ending

@@ -4,6 +4,7 @@ from .boundary import Boundary, Mode
 from .guards import Guards, restore
 from .launch import Backend, Launch
 from .plugin import Access, Sandbox, boundary_of, sandbox_of
+lazy from .outside import script_outside
 
 __all__ = [
     "Access",
@@ -16,4 +17,5 @@ __all__ = [
     "boundary_of",
     "restore",
     "sandbox_of",
+    "script_outside",
 ]

@@ -14,6 +14,7 @@ from hostbus.strict_json import byte_size, dumps
 from hostbus_bus import Context, Output
 
 # Sizes as JSON, in which a control character takes six bytes. They leave room for the other fields under 50,000.
+LARGE_LOG_BYTES = 1 << 20  # A smaller log is not worth a look for older ones to drop.
 PAGE_BYTES = 46_000
 _HEAD_BYTES, _TAIL_BYTES = 16_000, 29_000
 _REACH = 1024  # How far a position moves to find a line's start. Every cut inside a line is further from it.

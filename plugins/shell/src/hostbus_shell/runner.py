@@ -15,12 +15,11 @@ from hostbus_bus import Context, HandlerError, OutcomeUnknown
 from hostbus_sandbox import Access, Sandbox
 
 from .job_folder import Ending, JobFolder
-from .output import way_on
+from .output import LARGE_LOG_BYTES, way_on
 from .rights import Rights
 from .supervisors import Supervisors
 
 TIMEOUT_EXIT_CODE = 124
-_LARGE_LOG_BYTES = 1 << 20
 _MAX_NOTE_CHARACTERS = 500
 _CHECK_FIRST = "It was not run again. Check what it did before you repeat it; job_output has what it printed."
 
@@ -60,7 +59,7 @@ class Runner:
             if not job.may_have_started():
                 raise
         ending = job.ending()
-        if ending and ending.size > _LARGE_LOG_BYTES:
+        if ending and ending.size > LARGE_LOG_BYTES:
             with suppress(asyncio.CancelledError, OSError):  # The command has ended, and its result stands.
                 await in_thread(partial(job.drop_older_logs, self._log_bytes))
         return self._report(ctx, job, ending, request)

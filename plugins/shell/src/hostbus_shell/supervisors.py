@@ -1,18 +1,15 @@
 """The host's side of the supervisors: starting them, handing them a command, and keeping a few for the next."""
 
-import inspect
 import marshal
-import os
 import socket
 import subprocess
-import sys
 import threading
 from itertools import batched
 from pathlib import Path
 
 import attrs
 
-from hostbus_sandbox import Launch, restore
+from hostbus_sandbox import Launch, script_outside
 
 from . import supervisor
 
@@ -53,24 +50,16 @@ class Supervisors:
 
 def _start() -> socket.socket:
     ours, theirs = socket.socketpair()
-    command = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", supervisor.__file__]
+    command, environment = script_outside(supervisor.__file__)
     with theirs:
         process = subprocess.Popen(
-            [*command, inspect.getfile(restore)],
+            command,
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env=_loader_settings(),
+            env=environment,
             start_new_session=True,
         )
     threading.Thread(target=process.wait, daemon=True).start()  # It forks, and this half ends at once.
     return ours
-
-
-def _loader_settings() -> dict[str, str]:
-    """What some builds of Python need to start, and to spell paths as the host does."""
-    settings = {name: os.environ[name] for name in ("LANG", "LC_ALL", "LC_CTYPE") if name in os.environ}
-    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    own = [folder for folder in libraries if Path(folder).is_relative_to(sys.base_prefix)]  # Not the workspace's.
-    return settings | ({"LD_LIBRARY_PATH": os.pathsep.join(own)} if own else {})
