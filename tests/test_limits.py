@@ -87,6 +87,8 @@ CONSTANTS = {
     "Images of a result": "hostbus_mcp_client.media:MAX_IMAGES",
     "Bytes of a result's image": "hostbus_mcp_client.media:MAX_IMAGE_BYTES",
     "Artifacts of a request": "hostbus_remote.shelf:MAX_FILES",
+    "An archive, unpacked for a post-execute policy": "hostbus_remote.unpacking:MAX_UNPACKED_BYTES",
+    "Layers of such an archive": "hostbus_remote.unpacking:MAX_LAYERS",
     "A form's field": "hostbus_web.app:MAX_FIELD_BYTES",
     "Attachments": "hostbus_web.app:MAX_FILES",
     "Remembered messages": "hostbus_chat.history:MAX_LINES",
