@@ -15,7 +15,7 @@ _PAST_THE_END = 2**53
 
 
 async def rescreened(session: Session, call_id: str | None, result: Result | None = None) -> Result | None:
-    """A logged result, or *result* in its place, after the policies that it has not passed. `None` if there are none."""
+    """A logged result, or *result* in its place, as the policies that are newer leave it. `None` if none is."""
     policy = session.host.policy
     logged = session.log.call(call_id) if call_id and policy.screens else None
     if not (logged and policy.has_screens_beyond(logged["screened_by"])):
