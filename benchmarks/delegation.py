@@ -63,4 +63,4 @@ async def cold() -> Figures:
         preset: time_command(HOSTBUS, "call", "bash", "command=echo ran", f"--preset={preset}", prints="ran")
         for preset in ("coding", "assistant")
     }
-    return figures | {"workflow": time_command(HOSTBUS, "workflow", "run", "flow.yaml", prints="ran")}
+    return figures | {"workflow": time_command(HOSTBUS, "workflows", "run", "flow.yaml", prints="ran")}

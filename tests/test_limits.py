@@ -194,7 +194,7 @@ def test_arguments_past_a_limit_are_refused(refusal, case):
 
 
 SCRIPT = ("run", "Go", "--model", "script:in.yaml")
-WORKFLOW = ("workflow", "check", "in.yaml")
+WORKFLOW = ("workflows", "check", "in.yaml")
 SCHEDULES = ("schedule", "load", "in.yaml")
 FILES = {
     "a script's copies": (SCRIPT, f"- calls: [{{tool: mark, arguments: {{x: {COPIES}}}}}]", "expand"),

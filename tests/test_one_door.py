@@ -128,8 +128,8 @@ async def subagent(cli, _):
 async def workflow(cli, _):
     async def send(tool):
         (cli.workspace / "w.yaml").write_text(f"steps: {{only: {{call: {tool}}}}}")
-        said = printed(cli, "workflow", "run", "w.yaml", "--key", tool, "--preset", "trial")
-        return said + printed(cli, "workflow", "show", tool, "--json")
+        said = printed(cli, "workflows", "run", "w.yaml", "--key", tool, "--preset", "trial")
+        return said + printed(cli, "workflows", "show", tool, "--json")
 
     yield send
 

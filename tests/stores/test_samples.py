@@ -14,7 +14,7 @@ plugins: {bus: {concurrency: 1, retention_seconds: 9999999999}, trial: true, pol
 """
 TURN = [("again", {"x": 4, "hold": True}), ("mark", {"x": 5})]
 WORKSPACE = "/workspace"
-VIEWS = [("agents",), ("agents", "read", "scout"), ("teams",), ("teams", "read", "pair"), ("workflow", "show", "flow")]
+VIEWS = [("agents",), ("agents", "read", "scout"), ("teams",), ("teams", "read", "pair"), ("workflows", "show", "flow")]
 TEAM = {"name": "pair", "brief": "Agree.", "members": [{"name": "a", "role": "Ask."}, {"name": "b", "role": "Reply."}]}
 WORKFLOW = {"steps": {"one": {"call": "plain", "with": {"x": 7}}}}
 
@@ -27,7 +27,7 @@ def printed(cli):
     logs = [list(map(json.loads, cli.run("sessions", "export", name).stdout.splitlines())) for name in sessions]
     schedule = cli.json("schedule", "show", "yearly")
     schedule.pop("next", None)
-    views = {" ".join(view): cli.json(*view) for view in VIEWS}
+    views = {" ".join(view).replace("workflows", "workflow"): cli.json(*view) for view in VIEWS}
     return {"logs": logs, "jobs": jobs, "schedule": schedule, **views}
 
 
@@ -63,7 +63,7 @@ def write_sample(cli, folder):
     cli.run("call", "agent", "message=Look", "name=scout", f"model={model}", *keys)
     cli.run("teams", "create", "team.yaml", "--model", model, *keys)
     cli.run("teams", "run", "pair", "--rounds", "1")
-    cli.run("workflow", "run", "flow.yaml", "--key", "flow", *keys)
+    cli.run("workflows", "run", "flow.yaml", "--key", "flow", *keys)
     cli.run("schedule", "add", "@yearly", "plain", "x=8", "--name", "yearly", "--time-zone", "Asia/Shanghai", *keys)
     cli.run("history", "search", "答案", "--preset", "trial")
     turn = cli.start("run", "second", "--session", "killed", "--model", cli.script(TURN, "done"))

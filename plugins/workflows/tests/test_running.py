@@ -229,8 +229,8 @@ def test_the_list_can_be_of_one_session(cli):
     for name in "ab":
         cli.run("call", "workflow", json.dumps(flow({"s": {"call": "plain", "with": {"x": 1}}})), "--session", name)
 
-    assert [run["session"] for run in cli.json("workflow")] == ["a", "b"]
-    assert [run["session"] for run in cli.json("workflow", "--session", "b")] == ["b"]
+    assert [run["session"] for run in cli.json("workflows")] == ["a", "b"]
+    assert [run["session"] for run in cli.json("workflows", "--session", "b")] == ["b"]
 
 
 def test_the_example_of_the_manual_runs(cli):

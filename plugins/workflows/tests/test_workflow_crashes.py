@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-RUN = ("workflow", "run", "w.yaml", "--preset", "trial", "--key", "k")
+RUN = ("workflows", "run", "w.yaml", "--preset", "trial", "--key", "k")
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def write(cli):
 
 
 def states(cli):
-    shown = cli.json("workflow", "show", "k")
+    shown = cli.json("workflows", "show", "k")
     return shown["state"], [step["state"] for step in shown["steps"]]
 
 
@@ -32,7 +32,7 @@ def test_a_kill_during_a_command_repeats_no_step_although_the_file_is_gone(cli, 
     assert states(cli) == ("interrupted", ["succeeded", "interrupted", "pending"])
     cli.go()
 
-    resumed = [cli.start("workflow", "resume", "k", "--json"), cli.start(*RUN, "--json")]
+    resumed = [cli.start("workflows", "resume", "k", "--json"), cli.start(*RUN, "--json")]
 
     for each in resumed:
         assert json.loads(cli.finish(each).stdout)["value"]["b"] == {"exit_code": 0, "output": "B\n"}
@@ -55,7 +55,7 @@ def test_a_kill_during_an_agents_command_repeats_nothing_and_its_report_stays_te
     process.wait()
     cli.go()
 
-    assert cli.json("workflow", "resume", "k")["ok"]
+    assert cli.json("workflows", "resume", "k")["ok"]
     assert cli.marks == ["a", "b", "'$(pwd)"]
 
 
@@ -66,7 +66,7 @@ def test_a_step_that_cannot_recover_is_unknown_and_nothing_follows_it(cli, write
     )
     assert cli.run(*RUN).returncode == -9
 
-    assert cli.json("workflow", "resume", "k")["error"]["code"] == "INTERRUPTED"
+    assert cli.json("workflows", "resume", "k")["error"]["code"] == "INTERRUPTED"
     assert cli.marks == ["1"]
     assert states(cli) == ("unknown", ["unknown", "skipped"])
 
@@ -90,10 +90,10 @@ def test_a_step_that_needs_approval_pauses_the_command(cli, write):
 
     paused = cli.run(*RUN)
     assert (paused.returncode, cli.marks) == (3, ["1"])
-    assert "hostbus workflow resume k" in paused.stderr
+    assert "hostbus workflows resume k" in paused.stderr
     cli.run("approve", cli.json("approvals")[0]["id"])
 
-    assert cli.run("workflow", "resume", "k").returncode == 0
+    assert cli.run("workflows", "resume", "k").returncode == 0
     assert cli.marks == ["1", "2"]
 
 

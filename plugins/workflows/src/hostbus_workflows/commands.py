@@ -1,4 +1,4 @@
-"""`hostbus workflow`: checking, running and looking at workflows."""
+"""`hostbus workflows`: checking, running and looking at workflows."""
 
 import os
 import shlex
@@ -43,7 +43,7 @@ _in_session_option = click.option("--session", "session_id", metavar="ID", help=
 @_in_session_option
 @limit_option
 @json_option
-async def workflow(session_id: str | None, limit: int, as_json: bool) -> None:
+async def workflows(session_id: str | None, limit: int, as_json: bool) -> None:
     """List the runs of workflows, and check, run, show or resume one."""
     async with open_store(home_folder()) as store:
         runs = records.newest(store, limit, session_id)[::-1]
@@ -63,7 +63,7 @@ def _load(host: Host, file: str) -> Workflow:
     return load(read_source(Path(file), file), file, host)
 
 
-@command(workflow)
+@command(workflows)
 @click.argument("file")
 @preset_option
 @json_option
@@ -78,7 +78,7 @@ async def check(file: str, preset: str | None, as_json: bool) -> None:
     )
 
 
-@command(workflow)
+@command(workflows)
 @click.argument("file")
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE ...]")
 @click.option("--key", help="The run's id. The same key joins, resumes or replays that run.")
@@ -121,11 +121,11 @@ def _inputs(words: Sequence[str], defaults: Mapping[str, Any]) -> dict[str, Any]
 def _report(result: Result, run_id: str, session: Session, as_json: bool) -> int:
     print_result(result, as_json)
     if result.error and result.error.code in ("APPROVAL_REQUIRED", "CLOSED"):
-        say(f"To go on: hostbus workflow resume {shlex.quote(run_id)} --session {shlex.quote(session.id)}", err=True)
+        say(f"To go on: hostbus workflows resume {shlex.quote(run_id)} --session {shlex.quote(session.id)}", err=True)
     return exit_code(result.error)
 
 
-@command(workflow)
+@command(workflows)
 @_run_argument
 @_in_session_option
 @json_option
@@ -139,7 +139,7 @@ async def resume(run_id: str, session_id: str | None, as_json: bool) -> int:
     return _report(result, run_id, session, as_json)
 
 
-@command(workflow)
+@command(workflows)
 @_run_argument
 @_in_session_option
 @json_option

@@ -42,7 +42,7 @@ async def _view(visit: Visit) -> list[Block]:
         for run in records.newest(visit.store, _SHOWN_RUNS)
     ]
     headings = ["Run", "Workflow", "State", "Steps done", "Session", "Started"]
-    return [Table(headings, rows, empty="No runs yet. Start one with: hostbus workflow run FILE")]
+    return [Table(headings, rows, empty="No runs yet. Start one with: hostbus workflows run FILE")]
 
 
 def _address(run: Mapping[str, Any]) -> dict[str, str]:

@@ -95,7 +95,7 @@ def find(store: Store, run_id: str, session_id: str | None) -> Row:
     sql = f"{_RUNS} WHERE run.id = ?1 AND (?2 IS NULL OR sessions.id = ?2) LIMIT 10"
     rows = store.read(sql, well_formed(run_id), session_id and well_formed(session_id)) if _has_runs(store) else []
     if not rows:
-        raise ConfigError(f"There is no run {run_id!r}. `hostbus workflow` lists them.")
+        raise ConfigError(f"There is no run {run_id!r}. `hostbus workflows` lists them.")
     if len(rows) > 1:
         names = ", ".join(row["session"] for row in rows)
         raise ConfigError(f"Several sessions have a run {run_id}: {names}. Choose one with --session.")
