@@ -91,7 +91,7 @@ OTHERS = [
     Row("Each of 50 subagents at once", "delegation:work/agent of 50", "one alone", ("delegation:work/agent",)),
     Row("A team member's turn", "delegation:work/team turn", "a subagent", ("delegation:work/agent",)),
     Row("Cold call under `assistant`", "delegation:cold/assistant", "`coding`", ("delegation:cold/coding",)),
-    Row("Cold `workflow run`, 10 commands", "delegation:cold/workflow", "one command", ("delegation:cold/assistant",)),
+    Row("Cold `workflows run`, 10 commands", "delegation:cold/workflow", "one command", ("delegation:cold/assistant",)),
 ]
 
 

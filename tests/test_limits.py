@@ -245,7 +245,7 @@ def test_a_file_past_1_gib_is_not_loaded(cli, refusal):
         file.truncate((1 << 30) + 2)
 
     for words in (["read"], ["write", "content=a"], ["edit", "old_string=a", "new_string=b"]):
-        assert "TOO_LARGE" in refusal("", "call", *words, "file_path=big", "--preset", "coding")
+        assert "FILE_TOO_LARGE" in refusal("", "call", *words, "file_path=big", "--preset", "coding")
 
 
 async def test_a_checkpoint_has_at_most_64_kib(open_session):

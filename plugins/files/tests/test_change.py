@@ -81,7 +81,7 @@ async def test_an_edit_that_would_outgrow_the_limit_is_refused_before_it_is_buil
 
     error = await tools.failure("edit", file_path="a", old_string="x", new_string="y" * 100_000, replace_all=True)
 
-    assert error.code == "TOO_LARGE"
+    assert error.code == "FILE_TOO_LARGE"
 
 
 async def test_anchors_replace_and_delete_lines_from_the_bottom_up(tools, tmp_path):
@@ -195,7 +195,7 @@ async def test_a_write_that_runs_out_of_room_leaves_the_old_file(tools, tmp_path
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    assert error.code == "FILE_ERROR"
+    assert error.code == "FILE_UNAVAILABLE"
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a": "x" * 100}
 
 

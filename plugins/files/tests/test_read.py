@@ -75,7 +75,7 @@ async def test_what_is_not_a_text_file_gets_a_clear_error_at_once(tools, tmp_pat
     with socket.socket(socket.AF_UNIX) as server:
         server.bind("socket")
     codes = {"image": "NOT_TEXT", "cut": "NOT_TEXT", "absent": "NOT_FOUND", "image/a": "NOT_FOUND", "a\0": "DENIED"}
-    codes |= dict.fromkeys(["pipe", "socket", "loop", ".", ""], "NOT_A_FILE") | {"a" * 300: "FILE_ERROR"}
+    codes |= dict.fromkeys(["pipe", "socket", "loop", ".", ""], "NOT_A_FILE") | {"a" * 300: "FILE_UNAVAILABLE"}
 
     for name, code in codes.items():
         assert (await tools.failure("read", file_path=name)).code == code

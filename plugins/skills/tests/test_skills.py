@@ -211,7 +211,7 @@ async def test_a_folder_too_large_to_copy_is_refused(open_session, hostbus_home,
     write(hostbus_home / "skills", "tea").with_name("big").write_text("x" * 200)
     monkeypatch.setattr(resources, "MAX_COPIED_BYTES", 200)
 
-    assert code(await (await open_session(ON)).call("skill", {"name": "tea"})) == "TOO_LARGE"
+    assert code(await (await open_session(ON)).call("skill", {"name": "tea"})) == "FILE_TOO_LARGE"
 
 
 async def test_a_projects_skill_cannot_link_outside_it_or_to_what_is_hidden(open_session, shelf, tmp_path, user_home):

@@ -144,11 +144,11 @@ async def test_depth_is_bounded(family):
 
 
 async def test_a_grandchild_spends_its_parents_tokens_and_a_direct_resume_does_not_reset_them(family):
-    spawn = use("agent", {"message": "leaf", "max_tokens": 10**9})
+    spawn = use("agent", {"message": "leaf", "token_limit": 10**9})
     cast = Cast(mid=[costly(10, spawn), "never"], leaf=[costly(45, use("mark"))] * 9)
     session = await family(cast)
 
-    result = await session.call("agent", {"message": "mid", "max_tokens": 100})
+    result = await session.call("agent", {"message": "mid", "token_limit": 100})
 
     (listed,) = (await session.call("agents")).value["agents"]
     assert (code(result), listed["tokens"], len(cast["leaf"].requests)) == ("TOKEN_LIMIT", 100, 2)
@@ -173,10 +173,10 @@ async def test_a_childs_tokens_and_side_questions_count_against_its_parents_budg
     assert "'tokens': 60" in str((await session.call("agents")).value)
 
 
-async def test_max_tokens_cannot_lift_the_presets_limit(family):
+async def test_a_child_cannot_be_given_more_than_the_presets_token_limit(family):
     session = await family(Cast(go=[costly(60, use("mark"))] * 9), preset(token_limit=100))
 
-    result = await session.call("agent", {"message": "go", "max_tokens": 10**9})
+    result = await session.call("agent", {"message": "go", "token_limit": 10**9})
 
     assert "120 tokens, and its `token_limit` is 100" in result.error.message
 

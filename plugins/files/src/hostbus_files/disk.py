@@ -21,7 +21,7 @@ def explained(path: Path) -> Iterator[None]:
     except NotADirectoryError:
         raise ToolError("NOT_FOUND", f"A part of {path} is not a folder, or became a link. Check the path.") from None
     except OSError as error:
-        raise ToolError("FILE_ERROR", f"{path}: {error.strerror}.") from None
+        raise ToolError("FILE_UNAVAILABLE", f"{path}: {error.strerror}.") from None
 
 
 @contextmanager

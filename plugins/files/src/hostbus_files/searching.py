@@ -118,7 +118,7 @@ class Searcher:
     @asynccontextmanager
     async def _ripgrep(self, call: Call) -> AsyncIterator[Ripgrep]:
         if not (program := sandbox_of(call.session.host).find_program("rg", call.session.workspace)):
-            raise ToolError("RIPGREP_MISSING", MISSING)
+            raise ToolError("RIPGREP_UNAVAILABLE", MISSING)
         with disk.explained(self.access.target(call).path):
             try:
                 async with asyncio.timeout(self.timeout):

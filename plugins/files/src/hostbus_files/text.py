@@ -66,7 +66,7 @@ def decode(path: Path, content: bytes) -> tuple[Form, bytes]:
 
 def require_size(path: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise ToolError("TOO_LARGE", f"{path}: {size} bytes is over the limit of 1 GiB. Use a shell command.")
+        raise ToolError("FILE_TOO_LARGE", f"{path}: {size} bytes is over the limit of 1 GiB. Use a shell command.")
 
 
 def without_ending(line: bytes) -> bytes:

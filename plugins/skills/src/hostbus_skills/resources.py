@@ -50,7 +50,7 @@ def _copy(folder: Path, names: list[Path], boundary: Boundary) -> Path:
         versions = [(name, (found := (folder / name).stat()).st_size, found.st_ctime_ns) for name in names]
         if len(names) > MAX_COPIED_FILES or sum(size for _, size, _ in versions) > MAX_COPIED_BYTES:
             raise ToolError(
-                "TOO_LARGE",
+                "FILE_TOO_LARGE",
                 f"{folder} has over {MAX_COPIED_FILES} files or {MAX_COPIED_BYTES >> 20} MiB, too much to copy into "
                 "the sandbox. Ask the user to add it to the sandbox's `readable`.",
             )
@@ -58,7 +58,7 @@ def _copy(folder: Path, names: list[Path], boundary: Boundary) -> Path:
         if not os.path.lexists(copy):
             _place(folder, names, copy)
     except OSError as error:
-        raise ToolError("FILE_ERROR", f"The skill's files cannot be copied: {error}. Tell the user.") from None
+        raise ToolError("FILE_UNAVAILABLE", f"The skill's files cannot be copied: {error}. Tell the user.") from None
     return boundary.name_of(copy)
 
 

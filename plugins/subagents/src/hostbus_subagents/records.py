@@ -81,7 +81,7 @@ class Profile:
     model: str | None = None
     tools: list[str] | None = None
     node: str | None = None
-    max_tokens: int | None = None
+    token_limit: int | None = None
 
 
 @attrs.frozen
@@ -119,8 +119,8 @@ def select(store: Store, clauses: str, *parameters: object) -> list[Agent]:
 
 
 def _agent(number: int, session: str, parent: str, name: str, lineage: str, inherited: int, *rest: Any) -> Agent:
-    role, model, tools, node, max_tokens, tokens, created = rest
-    profile = Profile(role=role, model=model, tools=loads(tools), node=node, max_tokens=max_tokens)
+    role, model, tools, node, token_limit, tokens, created = rest
+    profile = Profile(role=role, model=model, tools=loads(tools), node=node, token_limit=token_limit)
     return Agent(number, session, parent, name, loads(lineage), inherited, profile, tokens, created)
 
 
@@ -182,7 +182,7 @@ def add(db: Connection, child: int, parent: int, name: str | None, profile: Prof
     if fork:
         _copy_history(db, parent, child)
     identity = (child, parent, name, dumps(lineage), _last_position(db, child))
-    rights = (profile.role, profile.model, dumps(profile.tools), profile.node, profile.max_tokens)
+    rights = (profile.role, profile.model, dumps(profile.tools), profile.node, profile.token_limit)
     db.execute("INSERT INTO subagents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", (*identity, *rights))
 
 

@@ -95,8 +95,7 @@ def check_tokens(session: Session, agent: Agent, settings: Settings) -> None:
     """A child spends the allowance of each of its ancestors too."""
     for number in agent.lineage[1:]:
         if payer := records.numbered(session.host.store, number):
-            own = payer.profile.max_tokens
-            limit, name = min((settings.token_limit, "token_limit"), (own or settings.token_limit + 1, "max_tokens"))
+            limit = min(settings.token_limit, payer.profile.token_limit or settings.token_limit)
             if payer.tokens >= limit:
                 spent = f"The subagent {payer.name} and those under it have used {payer.tokens} tokens"
-                raise ModelError(f"{spent}, and its `{name}` is {limit}.", "TOKEN_LIMIT")
+                raise ModelError(f"{spent}, and its `token_limit` is {limit}.", "TOKEN_LIMIT")

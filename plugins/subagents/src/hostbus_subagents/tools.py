@@ -35,14 +35,14 @@ def handlers(running: Turns) -> list[Handler]:
         fork: Annotated[bool, "Start it with a copy of this conversation."] = False,
         background: Background = False,
         node: Annotated[str | None, "The machine that its commands run on. It then has no file tools."] = None,
-        max_tokens: Annotated[int, Bounds(1, 2**53)] | None = None,
+        token_limit: Annotated[int, Bounds(1, 2**53), "Tokens in and out, over its life."] | None = None,
     ) -> dict[str, Any]:
         """Give a task to a new subagent in this workspace, and return its report when it has finished.
 
         Several calls in one reply run at the same time.
         """
         parent = ctx.origin.session
-        wanted = Profile(role=role or "", model=model, tools=tools, node=node, max_tokens=max_tokens)
+        wanted = Profile(role=role or "", model=model, tools=tools, node=node, token_limit=token_limit)
 
         async def create() -> Session:
             if message is None and (files or background):

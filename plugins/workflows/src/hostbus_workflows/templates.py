@@ -36,7 +36,7 @@ class Reference:
                 found = found[key]
             else:
                 hint = suggest(key, list(found)[:20]) if isinstance(found, Mapping) else "that value has no such part"
-                raise ToolError("BAD_REFERENCE", f"{self} finds no {key!r}; {hint}")
+                raise ToolError("INVALID_REFERENCE", f"{self} finds no {key!r}; {hint}")
         return found
 
     def text(self, scope: Mapping[str, Any]) -> str:
