@@ -63,9 +63,9 @@ def hostbus_approve(call: Call, reason: str) -> Literal[True] | Deny | None:
 
 @hookspec
 def hostbus_withdraw(session: Session, call: Call | None) -> None:
-    """Forget any request to approve *call*, or with `None` all those of *session*, and answers that no call has used.
+    """Drop what waits for a person on behalf of *call*, or with `None` of *session*: requests, unused answers and work.
 
-    Whoever stops work that may have waited for approval fires it. Do not block: they are being cancelled.
+    Whoever cancels work that may have waited for approval fires it. Be quick, since a person has pressed Ctrl-C.
     """
 
 

@@ -197,13 +197,26 @@ def test_only_a_plain_yes_allows():
     assert all(isinstance(read_answer(typed), Deny) for typed in ("", "n", "NO", "n y"))
 
 
-async def test_cancelling_a_turn_withdraws_its_requests_and_no_others(start, marks):
+@pytest.mark.parametrize("route", ["direct", "bus message", "subagent"])
+async def test_cancelling_a_turn_withdraws_its_requests_and_no_others(start, marks, route):
+    def reply(asked):
+        if asked.messages[0].text == "child":
+            return [use("test", test)]
+        return [asking, use("gated", {"name": "slow"})]
+
+    test = {"delayMs": 0, "fail": False}
+    asking = {
+        "direct": use("test", test),
+        "bus message": use("execution_bus", request("r", "test", **test)),
+        "subagent": use("agent", {"message": "child"}),
+    }[route]
     gates = Gates()
-    preset = {"plugins": PRESET["plugins"] | {"policy": {"default": "allow", "ask": ["mark"]}}}
+    preset = {"plugins": PRESET["plugins"] | {"policy": {"default": "allow", "ask": ["mark", "test"]}}}
+    preset["plugins"] |= {"handler-test": True, "subagents": True}
     session = await start(gates.plugin, preset=preset)
     await session.call("mark", {"text": "direct"})
     direct = await waiting(session.host.store)
-    model = ScriptedModel([[use("mark", {"text": "the model's"}), use("gated", {"name": "slow"})]])
+    model = ScriptedModel([reply, "done"])
     turn = asyncio.create_task(session.run("go", model=model))
     await gates.entered("slow")
     await eventually(lambda: len(session.host.store.read("SELECT 1 FROM approvals")) == 2)
@@ -212,4 +225,7 @@ async def test_cancelling_a_turn_withdraws_its_requests_and_no_others(start, mar
     turn.cancel()
     await asyncio.wait([turn])
 
+    await eventually(lambda: len(session.host.store.read("SELECT 1 FROM approvals")) == 1, timeout=10)
     assert (await waiting(session.host.store), marks) == (direct, [])
+    assert (await session.resume()).text == "done"
+    assert [("CANCELLED" in each.text) for each in model.requests[-1].messages[-2:]] == [True, True]

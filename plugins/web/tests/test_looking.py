@@ -109,7 +109,7 @@ def test_a_later_policy_for_one_tool_holds_for_calls_that_repeat_its_result(desk
     pages = pages_from(desk, "/jobs", "/sessions")
 
     assert [path for path, page in pages.items() if "hunter2" in page] == []
-    assert sum("own page has it" in page for page in pages.values()) == 1
+    assert sum("Read the job itself" in page for page in pages.values()) == 1
 
 
 def test_a_later_policy_holds_for_a_notice_that_quotes_a_result(desk):

@@ -191,12 +191,12 @@ async def _cancel(session: Session, wanted: list[Wanted]) -> None:
     calls = [
         Call(each.call_id, _real_name(tools, each), as_object(each.arguments) or frozendict(), session, from_model=True)
         for each in wanted
-        if log.call(each.call_id) is None
+        if log.result(each.call_id) is None
     ]
-    for call in calls:
-        await session.host.hooks["hostbus_withdraw"].all(session=session, call=call)
     result = Result.failure("CANCELLED", "The call was cancelled before it started.")
-    await asyncio.gather(*(log.close_call(call, result) for call in calls))
+    await asyncio.gather(*(log.close_call(call, result) for call in calls if log.call(call.id) is None))
+    for call in calls:  # One that is logged has begun, and its work may be waiting for a person further down.
+        await session.host.hooks["hostbus_withdraw"].all(session=session, call=call)
 
 
 def _real_name(tools: dict[str, Tool], wanted: Wanted) -> str:

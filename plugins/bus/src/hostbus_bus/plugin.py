@@ -68,6 +68,11 @@ class BusPlugin(Settings):
         return await recovery.answer_call(self.bus, call)
 
     @hookimpl
+    async def hostbus_withdraw(self, call: Call | None) -> None:
+        if call:
+            await recovery.withdraw(self.bus, call)
+
+    @hookimpl
     async def hostbus_resume(self, session: Session) -> None:
         await recovery.resume(self.bus, session)
 

@@ -1,10 +1,12 @@
 """Resuming a session: answering the calls that a crash left open, and taking up its requests."""
 
-from hostbus import Call, Postponed, Result, Session, StoreError
+from contextlib import suppress
+
+from hostbus import Call, Postponed, Result, Session, StoreError, ToolError
 
 from . import answers, delivery, records
 from .bus import Bus
-from .protocol import TOOL_NAME, inner_call
+from .protocol import TOOL_NAME, Envelope, inner_call
 
 
 async def answer_call(bus: Bus, call: Call) -> Result | None:
@@ -25,6 +27,20 @@ async def answer_call(bus: Bus, call: Call) -> Result | None:
             record = await bus.follow(call, request_id, to_end=is_message) or record
     record = await delivery.deliver(bus, call, record, answer_others=False)
     return answers.snapshot(record) if is_message else answers.direct(record)
+
+
+async def withdraw(bus: Bus, call: Call) -> None:
+    """Cancel the request of a cancelled *call*, if it was let go to wait for a person. Its callers cancel any other."""
+    if bus.closed or call.parent:  # A step is cancelled with its parent.
+        return
+    with suppress(ToolError):  # A faulty message asked for nothing, and a cancel that cannot act now is stored.
+        if call.tool == TOOL_NAME:
+            if Envelope().bind(call.arguments).type == "request" and (work := inner_call(call)).tool in bus.handlers:
+                await bus.host.hooks["hostbus_withdraw"].all(session=call.session, call=work)
+            return
+        record = await bus.find(call.session, call.key or call.id)
+        if record and bus.is_orphan(record) and not record.background and record.digest == records.digest_of(call):
+            await bus.cancel(call.session, record)
 
 
 async def resume(bus: Bus, session: Session) -> None:
