@@ -345,9 +345,10 @@ def test_a_summary_of_calls_under_several_presets_has_passed_them_all(run_hostbu
     assert "A file was read." in run_hostbus("history", "summarize", name, "--model", f"script:{script}").stdout
 
 
-async def test_the_tool_loads_no_preset_that_a_model_could_have_written(open_session, tmp_path):
+@pytest.mark.parametrize("extended", [False, True])
+async def test_the_tool_loads_no_preset_that_a_model_could_have_written(open_session, tmp_path, extended):
     (preset := tmp_path / "hostbus.yaml").write_text(json.dumps({"plugins": {"bus": True, "history": True}}))
-    old = await open_session(preset, plugins=[ECHO], session="old")
+    old = await open_session({"extends": str(preset)} if extended else preset, plugins=[ECHO], session="old")
     await old.call("echo", {"text": "nolem"})
 
     assert "melon" in await ask(old, session="old")

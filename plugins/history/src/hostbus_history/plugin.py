@@ -6,7 +6,7 @@ from typing import Annotated
 
 import attrs
 
-from hostbus import Bounds, Call, ConfigError, Host, Session, Tool, ToolError, hookimpl, tool
+from hostbus import Bounds, Call, ConfigError, Host, Session, Tool, ToolError, hookimpl, load_preset, tool
 lazy from hostbus_web import Page
 
 lazy from .archive import Archive
@@ -56,9 +56,15 @@ async def history(
 
 async def _unless_writable(caller: Session, host_of: HostOf, preset: str) -> Host:
     """Loading a preset starts its plugins, so the tool loads none that its caller could have written."""
-    if (path := Path(preset)).is_relative_to(caller.workspace) and path not in caller.host.controls:
-        raise ConfigError(f"{preset} is in the workspace, so only a person may load it. `hostbus history` does.")
+    for path in load_preset(preset, caller.host.home).files:
+        if path.is_relative_to(caller.workspace) and not _is_guarded(path, caller.host):
+            raise ConfigError(f"{path} is in the workspace, so only a person may load it. `hostbus history` does.")
     return await host_of(preset)
+
+
+def _is_guarded(path: Path, host: Host) -> bool:
+    """No tool may write the host's own presets, or its home, which may lie within the workspace."""
+    return path in host.controls or path.is_relative_to(host.home)
 
 
 @attrs.frozen(kw_only=True, eq=False)
