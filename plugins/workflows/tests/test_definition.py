@@ -190,6 +190,11 @@ def test_any_value_reaches_bash_as_text_in_every_place(value):
         "ssh host echo X",
         'timeout 9 ssh -i key -t host "echo X"',
         "watch -n 1 echo X",
+        "sudo -u me env A=1 nice -n 5 /usr/bin/ssh $host echo X",
+        "ssh -qi key host -t echo X",
+        "ssh host grep -e X",
+        "docker run --rm -e A=1 img python -c X",
+        "echo X | kubectl exec -i pod -- sh",
         "su me -c X",
         "python3 -I -c 'print(X)'",
         "node -e X",
@@ -218,6 +223,30 @@ def test_any_value_reaches_bash_as_text_in_every_place(value):
 def test_a_place_that_quoting_cannot_protect_is_refused(text):
     with pytest.raises(ConfigError, match=r"w:4: .*cannot be kept as text"):
         command(text, "a")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ssh $SSH_OPTS X uptime",
+        'ssh "${opts[@]}" X uptime',
+        "ssh -qi key X uptime",
+        "ssh host -p X uptime",
+        "timeout 600 gh run watch X",
+        "kubectl rollout status deploy/watch -n X",
+        "docker run --name node -p X:80 img",
+        "docker compose watch X",
+        "sudo apt-get install -y ssh git X",
+        "echo X | kubectl apply -f - -n node",
+        "echo X | sudo tee /etc/profile.d/sh",
+        "ruby -Itest -rbundle X",
+        "python -mpydoc X",
+        "ENV=X make deploy",
+        'v=X; read -p "Deploy $v? " ok',
+    ],
+)
+def test_a_command_that_only_resembles_such_a_place_is_accepted(text):
+    assert "'the value'" in command(text, "the value")
 
 
 _markup = st.sampled_from([*"${}|. \nx0٣²", "${{", "}}", "$${{", "inputs.x", "steps.a", "raw", "json", "9" * 5000])

@@ -296,3 +296,18 @@ async def test_cancelling_a_run_withdraws_its_steps_requests_and_no_others(open_
     await session.call("job_wait", {"job_id": "k"})
 
     assert await waiting(session.host.store) == others
+
+
+async def test_a_request_that_two_runs_wait_for_is_withdrawn_with_the_second(open_session, notes):
+    policy = {"default": "allow", "ask": ["note"]}
+    preset = {"plugins": BARE["plugins"] | {"approvals": {"terminal": False}, "policy": policy}}
+    session, left = await open_session(preset, plugins=[notes]), []
+    for key in "ab":
+        await session.call("workflow", flow({"s": note("same")}), key=key)
+
+    for key in "ab":
+        await session.call("job_kill", {"job_id": key})
+        await session.call("job_wait", {"job_id": key})
+        left.append(len(await waiting(session.host.store)))
+
+    assert left == [1, 0]

@@ -2,18 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import attrs
 from tree_sitter import Node
 
+from .programs import ends_before_code, ends_before_script_file, runs_its_input
+
 type _Carrier = bytes | tuple[str, Node]  # A variable, or the "input" or "output" of a part of the script.
-
-
-def _any_of(*patterns: bytes) -> Callable[[bytes], object]:
-    return re.compile(b"|".join(patterns)).search
-
 
 _UNQUOTABLE_PLACES = frozendict(
     heredoc_body="a here-document; pipe it in with printf %s",
@@ -25,31 +22,10 @@ _UNQUOTABLE_PLACES = frozendict(
     regex="a pattern",
 )
 _NUMBER_TESTS = (b"-eq", b"-ne", b"-lt", b"-le", b"-gt", b"-ge", b"-v")  # [[ ]] evaluates their operands.
-_EVALUATED_VARIABLES = b"RANDOM SRANDOM SECONDS OPTIND HISTCMD BASHPID MAILCHECK PS4 ENV BASH_ENV".split()
+_EVALUATED_VARIABLES = b"RANDOM SRANDOM SECONDS OPTIND HISTCMD BASHPID MAILCHECK PS4 BASH_ENV".split()
 _BUILTIN_PREFIX = re.compile(rb"\A(?:(?:builtin|command|time|-p) )+")
-_SHELL = rb"(?:(?:ba|da|z|k)?sh|\$\{?(?:SHELL|BASH)\}?)"
-_INTERPRETER = rb"(?:python[\d.]*|node|perl|ruby)"
-# Where a program's name can stand: first, or among the arguments of a program that runs another.
-_PROGRAM = (
-    rb"\A(?:(?:sudo|doas|env|exec|nice|nohup|timeout|xargs|ssh|sshpass|docker|podman|kubectl) (?:\S* )*?)?(?:\S*/)?+"
-)
-_SSH_HOST = rb"ssh (?:-[BbcDEeFIiJLlmOoPpRSWw] \S* |-\S* )*+\S* "
-_SHELL_OPTIONS = rb"(?:[-+]\w*o \w+ |[-+]\S* )*+"
-_ends_before_code = _any_of(
-    rb"\Atrap ",
-    rb"(?:\A|[ /])%s (?:[-+\w]+ )*-(?=\w*c)\w+ (?:[-+]\S* )*\Z" % _SHELL,
-    rb"%s(?:%s|watch |su (?:\S* )*-c \Z)" % (_PROGRAM, _SSH_HOST),
-    rb"%s(?:python[\d.]* (?:-\S* )*-\w*c|node (?:-\S* )*-[ep]|(?:perl|ruby) (?:-\S* )*-\w*[eE]) \Z" % _PROGRAM,
-)
-_ends_before_script_file = _any_of(rb"%s(?:%s|%s|source|\.) %s\Z" % (_PROGRAM, _SHELL, _INTERPRETER, _SHELL_OPTIONS))
-_runs_its_input = _any_of(
-    rb"%s%s (?:%s(?:\Z|/dev/stdin )|(?:-\S* )*-(?=\w*s)\w+ )" % (_PROGRAM, _SHELL, _SHELL_OPTIONS),
-    rb"%s(?:%s (?:\Z|- )|%s\Z)" % (_PROGRAM, _INTERPRETER, _SSH_HOST),
-    rb"\A(?:source|\.) /dev/stdin ",
-    rb"\Axargs (?:\S* )*-[Ii]\S* (?:\S* )*%s -\w*c " % _SHELL,
-)
 _sets_by_printf = re.compile(rb"printf -v (\w+)").match
-_ends_before_name = re.compile(rb"read .*|(?:printf|test(?: .*)?) -v ").fullmatch
+_ends_before_name = re.compile(rb"read (?!.*-[ers]*[pdi] \Z).*|(?:printf|test(?: .*)?) -v ").fullmatch
 _ends_before_format = re.compile(rb"printf (?:-v \S+ )?(?:-- )?").fullmatch
 _reads_variables = re.compile(rb"(?:read|mapfile|readarray) ").match
 _gives_input = re.compile(rb"\d*<(?:<|\s*<\()").match
@@ -114,7 +90,7 @@ class Places:
             for left, right in pairwise(node.children):
                 self._flow(("output", left), ("input", right))
                 self._flow(("input", left), ("input", right))
-        elif _runs_its_input(words):
+        elif runs_its_input(words):
             self._reached["input", node] = "input that a program runs as code; pass it as an argument"
         elif _reads_variables(words):
             for variable in (*words.split()[1:], b"REPLY", b"MAPFILE"):
@@ -177,7 +153,7 @@ def _running_place(node: Node, words: bytes) -> str | None:
         return "${!name} or ${name@P}"
     if node.type == "file_redirect" and any(child.type == ">&" for child in node.children):
         return "the target of >&, which bash expands twice; use &>"
-    if _ends_before_code(words) or (node.type == "process_substitution" and _ends_before_script_file(words)):
+    if ends_before_code(words) or (node.type == "process_substitution" and ends_before_script_file(words)):
         return "words that a program runs as code; pass it as an argument or as input"
     return "a variable's name" if _ends_before_name(words) else None
 

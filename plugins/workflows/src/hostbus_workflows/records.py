@@ -81,6 +81,17 @@ def steps_in_state(session: Session, run_id: str, state: str) -> list[Row]:
     return session.host.store.read(sql, run_id, session.number, state)
 
 
+def is_awaited_elsewhere(session: Session, step: Row) -> bool:
+    """Whether another live run waits on the same call as *step*. They then share one request for approval."""
+    sql = """SELECT 1 FROM workflow_runs AS run JOIN bus_requests AS request USING (session, id)
+             JOIN workflow_steps AS step ON step.run = run.number
+             JOIN calls ON calls.session = run.session AND calls.id = step.call_id
+             WHERE run.session = ?1 AND run.number != ?2 AND step.state = 'waiting'
+                 AND request.finished IS NULL AND NOT request.cancel_requested
+                 AND (calls.tool, arguments) = (SELECT tool, arguments FROM calls WHERE session = ?1 AND id = ?3)"""
+    return bool(session.host.store.read(sql, session.number, step["run"], step["call_id"]))
+
+
 def _has_runs(store: Store) -> bool:
     return bool(store.read("SELECT 1 FROM sqlite_schema WHERE name = 'workflow_runs'"))
 

@@ -29,7 +29,7 @@ async def _withdraw_requests(ctx: Context) -> None:
     """A step that has no logged call is a job, which the bus cancels."""
     session = ctx.origin.session
     for step in records.steps_in_state(session, ctx.request_id, "waiting"):
-        if step["call_id"]:
+        if step["call_id"] and not records.is_awaited_elsewhere(session, step):
             await session.host.hooks["hostbus_withdraw"].all(session=session, call=session.logged_call(step["call_id"]))
 
 
