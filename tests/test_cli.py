@@ -180,3 +180,9 @@ async def test_a_session_that_was_deleted_under_a_host_says_so(open_session, run
     assert (await session.call("test", {"delayMs": 0, "fail": False})).error.code == "SESSION_DELETED"
     with pytest.raises(hostbus.StoreError, match="has been deleted"):
         await session.resume()
+
+
+def test_a_misspelt_command_gets_a_suggestion(cli):
+    done = cli.run("schedules")
+
+    assert (done.returncode, "'schedule'" in done.stderr) == (2, True)

@@ -15,6 +15,7 @@ from hostbus import hookspecs
 from hostbus.entry_points import installed
 from hostbus.plugins import import_plugin
 from hostbus.presets import Settings
+from hostbus_script import ScriptedModel, use
 from kit import plugin, send
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +77,17 @@ def test_the_command_runs(tmp_path, hostbus_home):
     printed = subprocess.check_output([sys.executable, "peek.py", "a"], cwd=tmp_path, text=True)
 
     assert (printed.splitlines()[0], "two" in printed) == ("1\tone", False)
+
+
+async def test_the_loop_takes_a_turn_that_the_default_one_can_replay(open_session):
+    examples = module_of("../plugins/agent/README.md")
+    session = await open_session("xiaohe", plugins=[examples])
+    model = ScriptedModel([[use("test", {"delayMs": 0, "fail": False})], "done"])
+
+    answer, again = await session.run("go", model=model), await session.resume()
+
+    assert (answer.text, again.text, [each.system for each in model.requests]) == ("done", "done", ["Be brief."] * 2)
+    assert model.requests[1].messages[-1].ok
 
 
 def ours(group):

@@ -72,3 +72,19 @@ async def test_without_a_loop_a_turn_is_refused_and_stored_work_is_still_taken_u
     with pytest.raises(hostbus.ConfigError, match="Switch `agent` on"):
         await session.run("Hello", model=ScriptedModel(["Hello"]))
     assert ((await session.resume()).text, resumed) == ("", [1])
+
+
+@pytest.mark.parametrize(
+    ("data", "answer", "says"),
+    [({"text": "hi"}, hostbus.Answer("hi"), "JSON text"), ('{"text": "hi"}', "hi", "trial answered hostbus_turn")],
+)
+async def test_a_loops_mistake_is_named_and_harms_no_listing(open_session, run_hostbus, data, answer, says):
+    async def turn(session):
+        session.log.add_message("reply", data)
+        return answer
+
+    session = await open_session({}, plugins=[plugin(turn=turn)], session="faulty")
+
+    with pytest.raises((TypeError, hostbus.ConfigError), match=says):
+        await session.run("go")
+    assert "faulty" in run_hostbus("sessions").stdout

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Sequence
+from typing import Any
 lazy import ast
 lazy from importlib.util import find_spec
 lazy from pathlib import Path
@@ -28,6 +29,12 @@ class _Commands(click.Group):
         except (Exception, SystemExit) as error:
             click.echo(f"The command {cmd_name} ({entries[0].value}) cannot be imported: {describe(error)}", err=True)
             ctx.exit(2)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:  # click suggests only commands that it holds itself.
+            raise click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rows = [(name, _summary(entries[0].module, entries[0].attr)) for name, entries in installed(GROUP).items()]

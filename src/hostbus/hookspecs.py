@@ -123,7 +123,7 @@ def hostbus_turn(session: Session, prompt: str | None, model: ModelChoice) -> An
 
     The host has made you the session's one driver, and it saves what you log before the caller has your answer.
     Return `None` to leave the turn to the next plugin. The hooks from `hostbus_prompt` to `hostbus_compact` are yours
-    to call.
+    to call. `hostbus_agent` has the parts, and its README an example.
     """
 
 

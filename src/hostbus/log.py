@@ -146,6 +146,8 @@ class SessionLog:
 
     def add_message(self, kind: str, data: str, also: Change[Any] | None = None) -> None:
         """Append a message with the next commit."""
+        if not isinstance(data, str):  # That commit could tell nobody.
+            raise TypeError(f"a message's data is JSON text, not a {type(data).__name__}")
         row = (self._number, time.time(), kind, data)
 
         def insert(db: sqlite3.Connection) -> None:

@@ -67,11 +67,12 @@ class Session:
         if prompt is not None and (self.shared or not prompt.strip()):
             raise ConfigError("A workspace's own session has no turns." if self.shared else "The prompt is empty.")
         async with driving(self.host.store, self.number, self.id):
-            answer: Answer | None = await self.host.hooks["hostbus_turn"].first(
-                session=self, prompt=prompt, model=model
-            )
-            if answer is not None:
-                return answer
+            for hook in self.host.hooks["hostbus_turn"]:
+                answer = await hook.answer({"session": self, "prompt": prompt, "model": model})
+                if isinstance(answer, Answer):
+                    return answer
+                if answer is not None:
+                    raise ConfigError(f"The plugin {hook.plugin} answered hostbus_turn with no `hostbus.Answer`.")
             if prompt is not None or self.log.messages():
                 raise ConfigError(f"No plugin of the preset {self.host.preset.name} runs turns. Switch `agent` on.")
             await self.recover()

@@ -59,7 +59,7 @@ def _has_open_work(db: sqlite3.Connection, number: int) -> bool:
     ).fetchone():
         return True
     last = db.execute("SELECT kind, data FROM messages WHERE session = ? ORDER BY position DESC", (number,)).fetchone()
-    return last is not None and (last["kind"] != "reply" or bool(loads(last["data"])["uses"]))
+    return last is not None and (last["kind"] != "reply" or bool(loads(last["data"]).get("uses")))
 
 
 def _live_owner(db: sqlite3.Connection, number: int) -> str | None:

@@ -4,9 +4,11 @@ from hostbus import ModelChoice, Session, hookimpl
 lazy from hostbus import Answer
 
 lazy from .allowance import Allowance, ask
-lazy from .loop import cancel_unstarted, take_turn
+lazy from .calls import Calls, cancel_unstarted
+lazy from .conversation import Conversation
+lazy from .loop import take_turn
 
-__all__ = ["Agent", "ask", "cancel_unstarted"]
+__all__ = ["Agent", "Calls", "Conversation", "ask", "cancel_unstarted"]
 
 
 class Agent:

@@ -56,7 +56,7 @@ async def jobs(session_id: str | None, state: str | None, limit: int, as_json: b
 
 
 def _row(job: dict[str, Any]) -> list[str]:
-    remark = "orphaned" if job["orphaned"] else job["resolution"] and f"resolved: {job['resolution']['outcome']}"
+    remark = "interrupted" if job["orphaned"] else job["resolution"] and f"resolved: {job['resolution']['outcome']}"
     state = f"{job['state']} ({remark})" if remark else job["state"]
     progress = "" if job["progress"] is None else f"{job['progress']:.0f}%"
     took = "" if job["seconds"] is None or job["orphaned"] else f"{job['seconds']:.1f} s"
